@@ -1,5 +1,5 @@
 import pytest
-from harness import docker, nccl
+from harness import docker, nccl, other_systems
 
 
 def pytest_itemcollected(item):
@@ -11,6 +11,16 @@ def pytest_itemcollected(item):
 @pytest.fixture
 def release():
     return nccl.release()
+
+
+@pytest.fixture(params=["2.17", "2.28"], scope="module")
+def old(request):
+    return other_systems.old_glibc(request.param)
+
+
+@pytest.fixture(scope="module")
+def arm():
+    return other_systems.aarch64()
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 LIBRARY = ROOT / "target/release/libshmspill.so"
 COMMAND = ROOT / "target/release/shmspill"
-PROGRAMS = ROOT / "tests/programs"
+PROGRAMS = ROOT / "tests/support/programs"
 MIB = 1 << 20
 NEWEST_NCCL = "2.32.7"
 

@@ -42,12 +42,12 @@ def test_the_compose_override(containers, tmp_path):
 
 
 IMAGE = "shmspill-test-init:1"
-WORKLOADS = list(yaml.safe_load_all((ROOT / "tests/workloads.yaml").read_text()))
+WORKLOADS = list(yaml.safe_load_all((ROOT / "tests/deploy/workloads.yaml").read_text()))
 LIBRARY_IN_POD = "/shmspill/libshmspill.so"
 
 
 def render(folder):
-    shutil.copy(ROOT / "tests/workloads.yaml", folder)
+    shutil.copy(ROOT / "tests/deploy/workloads.yaml", folder)
     overlay = {
         "resources": ["workloads.yaml"],
         "components": [os.path.relpath(DEPLOY / "kubernetes", folder)],

@@ -12,7 +12,6 @@ import pytest
 from harness import COMMAND, supplies
 from harness.box import PRELOAD, SHM, backing_of, eventually
 from harness.system import with_own_tmpfs
-from test_portability import arm, old  # noqa: F401
 
 ALICE, BOB = 1001, 1002
 CREATE = os.O_CREAT | os.O_RDWR
@@ -55,7 +54,7 @@ def portable():
 
 
 @on_both_backings
-def test_on_old_glibc(box, old, portable, backing):  # noqa: F811
+def test_on_old_glibc(box, old, portable, backing):
     """There, `dlsym` finds a `realpath` that refuses NULL, and an `nftw` without FTW_ACTIONRETVAL."""
     assert box.ok(*old.loader, portable, "spilled", env={**everything(box, backing), **old.env}).stdout == ALL_PASSED
     box.assert_nothing_remains()
@@ -67,7 +66,7 @@ def for_arm():
 
 
 @on_both_backings
-def test_on_aarch64(box, arm, for_arm, backing):  # noqa: F811
+def test_on_aarch64(box, arm, for_arm, backing):
     env = {**everything(box, backing), "LD_PRELOAD": ""}
     assert box.ok(*arm.loader, for_arm, "spilled", env=env, privileged=True).stdout == ALL_PASSED
     box.assert_nothing_remains()

@@ -33,7 +33,8 @@ SHARING: dict[str, object] = {"NCCL_MULTI_RANK_GPU_ENABLE": 1, "NCCL_MAX_CTAS": 
 @functools.cache
 def count() -> int:
     """Asked in another process, since CUDA does not survive the fork into a sandbox."""
-    asked = subprocess.run([sys.executable, "-m", "harness.gpu"], cwd=ROOT / "tests", capture_output=True, text=True)
+    support = ROOT / "tests/support"
+    asked = subprocess.run([sys.executable, "-m", "harness.gpu"], cwd=support, capture_output=True, text=True)
     return int(asked.stdout or 0)
 
 
