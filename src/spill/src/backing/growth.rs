@@ -4,7 +4,7 @@ use super::{Medium, huge, memory_limit};
 use crate::shm::room;
 use crate::{Errno, Result, sys};
 use rustix::fd::BorrowedFd;
-use rustix::fs::{self, FallocateFlags, Stat};
+use rustix::fs::{self, Stat};
 
 /// A range of bytes that a segment is to have.
 #[derive(Clone, Copy, Debug)]
@@ -23,13 +23,13 @@ impl Growth {
         }
         if let Medium::Hugetlbfs { page } = medium {
             // It refuses odd sizes.
-            return allocate(fd, self.start, self.end.next_multiple_of(page));
+            return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
         }
         let _turn = memory_limit::claim(self.missing(file))?;
         // Gathering pages that are already in use would only copy them.
         let fresh_from = if file.st_blocks == 0 { self.start } else { self.start.max(file.st_size as u64) };
         huge::fill(fd, fresh_from, self.end);
-        allocate(fd, self.start, self.end)
+        sys::allocate(fd, self.start, self.end)
     }
 
     /// Whether a spilled segment's medium has room for the range.
@@ -43,15 +43,6 @@ impl Growth {
         let holes = (self.end - self.start).saturating_sub(sys::allocated(file));
         let is_preallocated = sys::allocated(file) > (file.st_size as u64).next_multiple_of(sys::page_size() as u64);
         if is_preallocated { holes } else { holes.max(self.end.saturating_sub(self.start.max(file.st_size as u64))) }
-    }
-}
-
-/// `fallocate`, but never EINTR. tmpfs undoes the whole allocation if a signal arrives.
-pub fn allocate(fd: BorrowedFd, start: u64, end: u64) -> Result<()> {
-    let allocate = || fs::fallocate(fd, FallocateFlags::empty(), start, end - start);
-    match allocate() {
-        Err(Errno::INTR) => sys::without_signals(|| rustix::io::retry_on_intr(allocate)),
-        other => other,
     }
 }
 

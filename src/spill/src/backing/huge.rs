@@ -3,21 +3,20 @@
 //! `MADV_COLLAPSE` (Linux 6.1) works even where `shmem_enabled` is `never`. Whatever it leaves undone,
 //! the caller's `fallocate` makes of small pages, so every failure here is silent.
 
-use super::growth::allocate;
 use crate::process::settings;
-use crate::sys::{self, Aligned, HUGE_PAGE};
+use crate::sys::{self, Aligned, BackOff, HUGE_PAGE};
 use crate::{Errno, Result};
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
 use rustix::fd::BorrowedFd;
 
 /// Each call makes every CPU drain its page lists, so several huge pages are asked for at once.
 const BATCH: usize = 8 * HUGE_PAGE;
-/// Nanoseconds that a huge page may take to make: about what its small pages would cost to allocate,
+/// How long a huge page may take to make: about what its small pages would cost to allocate,
 /// map and free. Only processor time counts, since a busy machine slows small pages down as much.
-const WORTH: u64 = 2_500_000;
+const WORTH: Duration = Duration::from_micros(2500);
 
 /// After a failure or a slow compaction, this process leaves huge pages alone for a while.
-static NOT_BEFORE: AtomicU64 = AtomicU64::new(0);
+static COMPACTION: BackOff = BackOff::new();
 
 /// Whether the settings and the page size allow huge pages.
 pub fn are_wanted() -> bool {
@@ -28,19 +27,18 @@ pub fn are_wanted() -> bool {
 pub fn fill(fd: BorrowedFd, start: u64, end: u64) {
     let page = HUGE_PAGE as u64;
     let (first, last) = (start.next_multiple_of(page), end / page * page);
-    if first >= last || !are_wanted() || sys::now() < NOT_BEFORE.load(Relaxed) {
+    if first >= last || !are_wanted() || !COMPACTION.is_over() {
         return;
     }
-    let began = sys::thread_time();
-    let loss = |pages: usize| (sys::thread_time() - began).saturating_sub(pages as u64 * WORTH);
+    let began = sys::processor_time();
+    let loss = |pages: usize| (sys::processor_time() - began).saturating_sub(pages as u32 * WORTH);
     // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
-    let made = allocate(fd, end - 1, end).and_then(|()| collapse(fd, first, (last - first) as usize, &loss));
-    // Wait 20 times as long as was lost, so that at most 5% of the time is wasted.
-    NOT_BEFORE.fetch_max(sys::now() + 20 * loss(made.unwrap_or(0)).min(500_000_000), Relaxed);
+    let made = sys::allocate(fd, end - 1, end).and_then(|()| collapse(fd, first, (last - first) as usize, &loss));
+    COMPACTION.after_losing(loss(made.unwrap_or(0)));
 }
 
 /// Returns how many huge pages it made.
-fn collapse(fd: BorrowedFd, offset: u64, len: usize, loss: &dyn Fn(usize) -> u64) -> Result<usize> {
+fn collapse(fd: BorrowedFd, offset: u64, len: usize, loss: &dyn Fn(usize) -> Duration) -> Result<usize> {
     let window = Aligned::reserve(len)?;
     window.map(fd, offset)?;
     let mut done = 0;

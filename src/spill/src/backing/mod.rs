@@ -9,7 +9,7 @@ mod memory_limit;
 mod request;
 
 pub use crate::keeper::client::Attach;
-pub use growth::{Growth, allocate};
+pub use growth::Growth;
 pub use medium::Medium;
 pub use memfd::{create_nameless, name_memfd};
 pub use request::{Failure, Request};

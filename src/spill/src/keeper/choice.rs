@@ -4,16 +4,12 @@ use super::signpost::{self, Seen};
 use super::{KeeperDir, spawn, sweep};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
-use crate::sys::ChildNamespace;
+use crate::sys::{BackOff, ChildNamespace};
 use crate::{Errno, Result, shm, sys};
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
-use core::time::Duration;
 use rustix::fd::OwnedFd;
 use rustix::fs::FileType;
 use rustix::process::{Resource, getrlimit};
-
-/// The longest that a failed start keeps a process from trying again.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// What came of this process's last search. Only a hint: a torn read fails to connect.
 struct Last {
@@ -23,8 +19,7 @@ struct Last {
     token: AtomicU64,
     /// Why no keeper started, or 0.
     errno: AtomicI32,
-    /// When to try again, in milliseconds of [`sys::kernel_time`].
-    retry_at: AtomicU64,
+    starting: BackOff,
 }
 
 static LAST: Last = Last {
@@ -32,7 +27,7 @@ static LAST: Last = Last {
     scope: AtomicU64::new(0),
     token: AtomicU64::new(0),
     errno: AtomicI32::new(0),
-    retry_at: AtomicU64::new(0),
+    starting: BackOff::new(),
 };
 
 /// A keeper that takes segments, and a connection to it.
@@ -44,13 +39,13 @@ pub(super) fn choose() -> Result<Chosen> {
     if LAST.pid.load(Relaxed) == pid {
         let last = KeeperDir(KeeperId { scope: LAST.scope.load(Relaxed), token: LAST.token.load(Relaxed) });
         let errno = LAST.errno.load(Relaxed);
-        if errno != 0 && (sys::kernel_time().as_millis() as u64) < LAST.retry_at.load(Relaxed) {
+        if errno != 0 && !LAST.starting.is_over() {
             return Err(Errno::from_raw_os_error(errno));
         } else if let Ok(chosen) = connect(last) {
             return Ok(chosen);
         }
     }
-    let began = sys::kernel_time();
+    let began = sys::now();
     let chosen = find_or_start();
     match chosen {
         Ok((dir, _)) => {
@@ -61,10 +56,7 @@ pub(super) fn choose() -> Result<Chosen> {
         // The very next try may work: once the program has closed a file or forked, or with another keeper.
         Err(Errno::MFILE | Errno::NFILE | Errno::CHILD | Errno::CONNREFUSED) => return chosen,
         Err(errno) => {
-            // Wait 20 times as long as this took, so that at most 5% of the time is wasted.
-            let now = sys::kernel_time();
-            LAST.retry_at
-                .store((now + (20 * now.saturating_sub(began)).min(LONGEST_PAUSE)).as_millis() as u64, Relaxed);
+            LAST.starting.after_losing(sys::now().saturating_sub(began));
             LAST.errno.store(errno.raw_os_error(), Relaxed);
         }
     }

@@ -14,7 +14,6 @@ use rustix::fs::CWD;
 const PUT_PATIENCE: Duration = Duration::from_secs(1);
 const GET_PATIENCE: Duration = Duration::from_secs(3);
 const SETTLE_PATIENCE: Duration = Duration::from_secs(2);
-const PAUSE: Duration = Duration::from_millis(10);
 
 /// A connection on which one segment is handed over. The keeper looks for its name at hang-up.
 pub struct Handover {
@@ -70,16 +69,18 @@ pub fn get(memfd: MemfdId, owner: u32) -> Result<Attach> {
         Message { verb: Verb::Get, id: memfd.id }.send(&socket, None)?;
         reply(&socket, GET_PATIENCE)
     };
-    for _ in 0..GET_PATIENCE.as_millis() / PAUSE.as_millis() {
-        match ask() {
-            // The kernel drops a descriptor that does not fit in our table.
-            Ok((Verb::Done, fd)) => return fd.ok_or(Errno::MFILE).map(Attach::Opened),
-            Ok(_) | Err(Errno::CONNREFUSED) => return Ok(Attach::Gone),
-            Err(Errno::AGAIN | Errno::CONNRESET | Errno::PIPE) => sys::sleep(PAUSE),
-            Err(errno) => return Err(errno),
-        }
+    let mut answer = Err(Errno::AGAIN);
+    let is_answered = sys::wait_until(GET_PATIENCE, || {
+        answer = ask();
+        !matches!(answer, Err(Errno::AGAIN | Errno::CONNRESET | Errno::PIPE))
+    });
+    match answer {
+        _ if !is_answered => Err(Errno::TIMEDOUT),
+        // The kernel drops a descriptor that does not fit in our table.
+        Ok((Verb::Done, fd)) => fd.ok_or(Errno::MFILE).map(Attach::Opened),
+        Ok(_) | Err(Errno::CONNREFUSED) => Ok(Attach::Gone),
+        Err(errno) => Err(errno),
     }
-    Err(Errno::TIMEDOUT)
 }
 
 /// Waits until the keepers of this `/dev/shm` have freed the memory of names that are gone.
@@ -87,13 +88,13 @@ pub fn get(memfd: MemfdId, owner: u32) -> Result<Attach> {
 /// It lists the whole folder, so it is for the moment before a refusal.
 #[inline(never)]
 pub fn settle() {
-    let deadline = sys::kernel_time() + SETTLE_PATIENCE;
+    let deadline = sys::now() + SETTLE_PATIENCE;
     let _ = sys::list(CWD, shm::PATH, &mut |_, entry, _| {
         if let Some(dir) = KeeperDir::named(entry.to_bytes())
             && let Ok(socket) = dir.dial(SOCKET)
             && (Message { verb: Verb::Settle, id: 0 }).send(&socket, None).is_ok()
         {
-            let _ = wait_readable(socket.as_fd(), deadline.saturating_sub(sys::kernel_time()));
+            let _ = wait_readable(socket.as_fd(), deadline.saturating_sub(sys::now()));
         }
     });
 }

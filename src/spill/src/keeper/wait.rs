@@ -12,10 +12,10 @@ pub(super) fn wait_readable(fd: BorrowedFd, patience: Duration) -> Result<()> {
     let slice = Duration::from_millis(100);
     let mut waited = Duration::ZERO;
     while waited < patience {
-        let start = sys::kernel_time();
+        let start = sys::now();
         match poll(&mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)], Some(&sys::timespec(slice))) {
             Ok(0) => waited += slice,
-            Err(Errno::INTR) => waited += sys::kernel_time().saturating_sub(start).min(slice),
+            Err(Errno::INTR) => waited += sys::now().saturating_sub(start).min(slice),
             other => return other.map(drop),
         }
     }

@@ -5,7 +5,7 @@
 use super::advice;
 use super::opened::{self, Opened};
 use super::relocate::{self, Move, Refusal};
-use crate::backing::{self, Growth, Medium};
+use crate::backing::{Growth, Medium};
 use crate::format::{Spilled, Usage};
 use crate::policy::placement;
 use crate::policy::settings::Switch;
@@ -150,7 +150,7 @@ impl Call<'_> {
     /// Gives a native file its size where it is.
     fn stay(&self, allocates: bool, claim: &Claim) -> Result<Sizing> {
         if allocates {
-            return backing::allocate(self.fd, self.growth.start, self.growth.end).map(|()| Sizing::Done);
+            return sys::allocate(self.fd, self.growth.start, self.growth.end).map(|()| Sizing::Done);
         }
         promises::add(self.fd, claim);
         Ok(Sizing::Done)

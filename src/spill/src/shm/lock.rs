@@ -24,17 +24,12 @@ impl Lock {
 
     fn take_within(patience: Duration) -> Result<Self> {
         let folder = sys::open_folder(CWD, PATH)?;
-        let (mut pause, mut waited) = (Duration::from_micros(100), Duration::ZERO);
-        loop {
-            match fs::flock(&folder, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) => return Ok(Self(folder)),
-                Err(Errno::WOULDBLOCK) if waited < patience => sys::sleep(pause),
-                Err(Errno::WOULDBLOCK) => return Err(Errno::TIMEDOUT),
-                Err(errno) => return Err(errno),
-            }
-            waited += pause;
-            pause = (pause * 2).min(Duration::from_millis(5));
-        }
+        let mut locked = Ok(());
+        let is_answered = sys::wait_until(patience, || {
+            locked = fs::flock(&folder, FlockOperation::NonBlockingLockExclusive);
+            locked != Err(Errno::WOULDBLOCK)
+        });
+        if is_answered { locked.map(|()| Self(folder)) } else { Err(Errno::TIMEDOUT) }
     }
 
     /// The open folder.

@@ -70,7 +70,7 @@ pub fn weigh(claim: &Claim, room: Room, is_small: bool) -> Fit {
     }
     let (estimate, counted) = (ESTIMATE.load(Relaxed), COUNTED.load(Relaxed));
     let expected = estimate.saturating_add(claim.added).max(claim.needed);
-    let began = sys::now();
+    let began = sys::now().as_nanos() as u64;
     let can_trust_estimate = if expected > usable {
         estimate == counted && began < FULL_UNTIL.load(Relaxed)
     } else if is_small {
@@ -93,7 +93,7 @@ pub fn weigh(claim: &Claim, room: Room, is_small: bool) -> Fit {
     ESTIMATE.store(others.saturating_add(own_before), Relaxed);
     COUNTED.store(others.saturating_add(own_before), Relaxed);
     // Wait 20 times as long as this took, so that at most 5% of the time goes to counting.
-    let stale_at = began + 20 * sys::now().saturating_sub(began);
+    let stale_at = began + 20 * (sys::now().as_nanos() as u64).saturating_sub(began);
     STALE_AT.store(stale_at, Relaxed);
     let verdict = fit(others.saturating_add(claim.needed));
     FULL_UNTIL.store(if verdict != Fit::Yes && count.visited > GLANCE { stale_at } else { 0 }, Relaxed);

@@ -1,40 +1,25 @@
-//! Time.
+//! The clock, the one way to wait for others, and the one way to hold back from costly work.
 
-use core::arch::asm;
+use super::kernel::system_call;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use rustix::thread::Timespec;
 
-/// Monotonic nanoseconds.
-pub fn now() -> u64 {
+/// Monotonic time. It comes from the kernel itself, since libfaketime can stop glibc's clock.
+pub fn now() -> Duration {
     read_clock(libc::CLOCK_MONOTONIC)
 }
 
-/// The same, as a duration.
-pub fn kernel_time() -> Duration {
-    Duration::from_nanos(now())
-}
-
-/// The nanoseconds for which this thread has run.
-pub fn thread_time() -> u64 {
+/// The processor time that this thread has used.
+pub fn processor_time() -> Duration {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
-/// Asks the kernel itself. libfaketime replaces glibc's `clock_gettime` and `syscall`: it can stop
-/// the clock, and it sizes a segment of its own before it is ready to be called.
-fn read_clock(clock: libc::clockid_t) -> u64 {
+fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    let (call, clock) = (libc::SYS_clock_gettime, i64::from(clock));
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: `time` is writable, and the registers that the kernel changes are named.
-    unsafe {
-        asm!("syscall", inout("rax") call => _, in("rdi") clock, in("rsi") &raw mut time, out("rcx") _, out("r11") _);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: as above.
-    unsafe {
-        asm!("svc 0", in("x8") call, inout("x0") clock => _, in("x1") &raw mut time);
-    }
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    // SAFETY: `time` is writable.
+    let _ = unsafe { system_call!(SYS_clock_gettime, clock, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// A duration as system calls take it.
@@ -47,5 +32,43 @@ pub fn sleep(duration: Duration) {
     let mut left = timespec(duration);
     while let rustix::thread::NanosleepRelativeResult::Interrupted(rest) = rustix::thread::nanosleep(&left) {
         left = rest;
+    }
+}
+
+/// Asks `is_done` at growing intervals, and returns false once `patience` is used up.
+///
+/// Only the pauses count, so that a container that was frozen as a whole does not give up on waking.
+pub fn wait_until(mut patience: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    let mut pause = Duration::from_micros(20);
+    while !is_done() {
+        if patience.is_zero() {
+            return false;
+        }
+        sleep(pause);
+        patience = patience.saturating_sub(pause);
+        pause = (pause * 2).min(Duration::from_millis(4));
+    }
+    true
+}
+
+/// Keeps work that may be wasted to 5% of the time.
+pub struct BackOff(AtomicU64);
+
+impl BackOff {
+    const LONGEST: Duration = Duration::from_secs(10);
+
+    /// No time has been lost yet.
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Whether the work may be tried now.
+    pub fn is_over(&self) -> bool {
+        now() >= Duration::from_nanos(self.0.load(Relaxed))
+    }
+
+    /// Holds the work back for 20 times as long as was `lost`.
+    pub fn after_losing(&self, lost: Duration) {
+        self.0.fetch_max((now() + (20 * lost).min(Self::LONGEST)).as_nanos() as u64, Relaxed);
     }
 }

@@ -1,11 +1,11 @@
 //! Looking at files and opening them.
 
 use super::text::{Path, Text};
-use crate::Result;
+use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, FallocateFlags, FileType, Mode, OFlags, Stat};
 
 /// Whether it is a regular file.
 pub fn is_regular(file: &Stat) -> bool {
@@ -25,6 +25,15 @@ pub fn allocated(file: &Stat) -> u64 {
 /// The bytes of a file's size that are not allocated.
 pub fn holes(file: &Stat) -> u64 {
     (file.st_size as u64).saturating_sub(allocated(file))
+}
+
+/// `fallocate`, but never EINTR. tmpfs undoes the whole allocation if a signal arrives.
+pub fn allocate(fd: BorrowedFd, start: u64, end: u64) -> Result<()> {
+    let allocate = || fs::fallocate(fd, FallocateFlags::empty(), start, end - start);
+    match allocate() {
+        Err(Errno::INTR) => super::without_signals(|| rustix::io::retry_on_intr(allocate)),
+        other => other,
+    }
 }
 
 /// A file's link count.

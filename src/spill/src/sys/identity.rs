@@ -1,7 +1,8 @@
 //! Who this process is.
 
+use super::kernel::system_call;
 use crate::Errno;
-use core::ffi::{CStr, c_int, c_ulong};
+use core::ffi::{CStr, c_ulong};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::fd::AsRawFd;
 use rustix::fs::{self, Mode, OFlags};
@@ -63,7 +64,6 @@ fn lacks_init(namespace: &CStr) -> bool {
     const NS_GET_PID_FROM_PIDNS: c_ulong = 0x8004_b706;
     fs::open(namespace, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).is_ok_and(|namespace| {
         // SAFETY: this request takes a number, and touches no memory.
-        let pid = unsafe { libc::syscall(libc::SYS_ioctl, namespace.as_raw_fd(), NS_GET_PID_FROM_PIDNS, 1usize) };
-        super::check(pid as c_int) == Err(Errno::SRCH)
+        unsafe { system_call!(SYS_ioctl, namespace.as_raw_fd(), NS_GET_PID_FROM_PIDNS, 1) == Err(Errno::SRCH) }
     })
 }

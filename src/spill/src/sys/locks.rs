@@ -1,9 +1,10 @@
 //! Leases, and asking about locks. See fcntl(2).
 
+use super::kernel::system_call;
 use super::text::{Text, contains, number, text};
-use super::{check, lines, own_proc};
+use super::{lines, own_proc};
 use crate::Result;
-use core::ffi::{c_int, c_long};
+use core::ffi::c_int;
 use rustix::fd::{AsRawFd, BorrowedFd};
 
 const F_SETSIG: c_int = 10;
@@ -13,7 +14,7 @@ const MARK: c_int = libc::SIGWINCH;
 
 fn control(fd: BorrowedFd, command: c_int, argument: c_int) -> Result<c_int> {
     // SAFETY: every command used here takes a plain number.
-    check(unsafe { libc::syscall(libc::SYS_fcntl, fd.as_raw_fd(), command, c_long::from(argument)) } as c_int)
+    unsafe { system_call!(SYS_fcntl, fd.as_raw_fd(), command, argument) }.map(|result| result as c_int)
 }
 
 /// Takes a write lease. The kernel grants one only if the file has no other open description, and
@@ -61,7 +62,7 @@ pub fn has_tmpfs_leases() -> bool {
 pub fn has_record_lock(fd: BorrowedFd) -> Result<bool> {
     let mut lock = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     // SAFETY: the command takes a writable `flock`.
-    check(unsafe { libc::syscall(libc::SYS_fcntl, fd.as_raw_fd(), libc::F_OFD_GETLK, &raw mut lock) } as c_int)?;
+    unsafe { system_call!(SYS_fcntl, fd.as_raw_fd(), libc::F_OFD_GETLK, &raw mut lock) }?;
     Ok(c_int::from(lock.l_type) != libc::F_UNLCK)
 }
 

@@ -1,5 +1,6 @@
 //! Memory mappings.
 
+use super::kernel::system_call;
 use crate::Result;
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
@@ -97,8 +98,7 @@ impl Aligned {
     fn advise(&self, offset: usize, len: usize, advice: c_int) -> Result<()> {
         assert!(offset + len <= self.len);
         // SAFETY: the range is ours, and neither advice changes its contents.
-        let result = unsafe { libc::syscall(libc::SYS_madvise, self.reserved.at(self.skip + offset), len, advice) };
-        super::check(result as c_int).map(drop)
+        unsafe { system_call!(SYS_madvise, self.reserved.at(self.skip + offset), len, advice) }.map(drop)
     }
 }
 

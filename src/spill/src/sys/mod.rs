@@ -8,6 +8,7 @@ mod environment;
 mod errno;
 mod files;
 mod identity;
+mod kernel;
 mod locks;
 mod mapping;
 mod memory;

@@ -1,5 +1,6 @@
 //! Where this library, glibc and the dynamic loader were loaded from: what it takes to start a keeper.
 
+use super::kernel::system_call;
 use super::text::{Text, split_path};
 use crate::{Errno, Result};
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -72,9 +73,9 @@ fn remember_folder() {
     let _ = FIRST_FOLDER.get_or_try_init(|| {
         let mut buffer = [0u8; 4096];
         // SAFETY: the buffer is writable for its length.
-        let len = super::check(unsafe { libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) } as c_int)?;
+        let len = unsafe { system_call!(SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) }?;
         let folder = super::leak(&Text::EMPTY)?;
-        folder.push(buffer.get(..(len as usize).wrapping_sub(1)).ok_or(Errno::NOENT)?);
+        folder.push(buffer.get(..len.wrapping_sub(1)).ok_or(Errno::NOENT)?);
         Result::Ok(&*folder)
     });
 }

@@ -1,5 +1,6 @@
 //! Local sockets.
 
+use super::kernel::system_call;
 use crate::Result;
 use rustix::fd::{AsRawFd, OwnedFd};
 
@@ -19,8 +20,6 @@ pub fn peer(socket: &OwnedFd) -> Result<Option<Peer>> {
     let mut size = size_of_val(&peer) as libc::socklen_t;
     let socket = socket.as_raw_fd();
     // SAFETY: `peer` is writable for `size` bytes. rustix's version cannot represent pid 0.
-    super::check(unsafe {
-        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
-    })?;
+    unsafe { system_call!(SYS_getsockopt, socket, libc::SOL_SOCKET, libc::SO_PEERCRED, &raw mut peer, &raw mut size) }?;
     Ok(Some(Peer { pid: peer.pid as u32, user: peer.uid }).filter(|peer| peer.pid != super::pid()))
 }

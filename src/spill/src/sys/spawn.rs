@@ -2,6 +2,7 @@
 
 use super::Mapping;
 use super::clone::{Start, clone};
+use super::kernel::system_call;
 use crate::{Errno, Result};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -89,13 +90,13 @@ extern "C" fn execute(plan: *mut c_void) -> c_int {
         let _ = rustix::io::fcntl_setfd(fd, FdFlags::empty());
     }
     // SAFETY: this process has its own descriptor table, and both lists end with a null.
-    unsafe {
+    let failed = unsafe {
         for standard in (0..3).filter(|&number| plan.inherit.iter().all(|fd| fd.as_raw_fd() != number)) {
-            libc::syscall(libc::SYS_close, standard);
+            rustix::io::close(standard);
         }
-        libc::syscall(libc::SYS_execve, plan.program.as_ptr(), plan.arguments.as_ptr(), plan.environment.as_ptr());
-    }
-    plan.failure.store(super::errno().raw_os_error(), Relaxed);
+        system_call!(SYS_execve, plan.program.as_ptr(), plan.arguments.as_ptr(), plan.environment.as_ptr())
+    };
+    plan.failure.store(failed.map_or_else(Errno::raw_os_error, |_| 0), Relaxed);
     0
 }
 
@@ -103,7 +104,7 @@ extern "C" fn execute(plan: *mut c_void) -> c_int {
 pub fn use_normal_scheduling() {
     let priority: c_int = 0;
     // SAFETY: the kernel's `sched_param` is one int.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority) };
+    let _ = unsafe { system_call!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority) };
 }
 
 /// Ends the process without running anybody's exit handlers.

@@ -1,6 +1,7 @@
 //! SIGTERM, for a process that keeps all signals blocked.
 
 use super::Peer;
+use super::kernel::system_call;
 use crate::Result;
 use core::ffi::c_int;
 use core::mem::offset_of;
@@ -15,8 +16,7 @@ impl Termination {
     pub fn open() -> Result<Self> {
         let (mask, flags) = (1u64 << (libc::SIGTERM - 1), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
         // SAFETY: the set has the 8 bytes that the kernel uses.
-        let fd =
-            super::check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &raw const mask, 8usize, flags) } as c_int)?;
+        let fd = unsafe { system_call!(SYS_signalfd4, -1isize, &raw const mask, 8, flags) }? as c_int;
         // SAFETY: it is new, and ours.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }

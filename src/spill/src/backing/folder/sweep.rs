@@ -5,9 +5,11 @@ use crate::format::{SpillFileName, Usage};
 use crate::keeper::sweep::{self, Confirm};
 use crate::process::settings;
 use crate::shm::{self, Name};
+use crate::sys::BackOff;
 use crate::sys::text::{Path, number, split_path};
 use crate::{Result, sys};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, CWD, FileType, FlockOperation, Mode, OFlags};
 
@@ -15,9 +17,11 @@ use rustix::fs::{self, CWD, FileType, FlockOperation, Mode, OFlags};
 const STEP: usize = 256;
 /// `/dev/shm` is swept too only while it has fewer inodes than this.
 const FEW_INODES: u64 = 4096;
+/// A sweep that takes longer was held up by something else, which is no reason to put the next one off.
+const LONGEST_SWEEP: Duration = Duration::from_millis(50);
 
-/// When this process may next sweep unasked. 0 before its first sweep.
-static NOT_BEFORE: AtomicU64 = AtomicU64::new(0);
+static SWEEPING: BackOff = BackOff::new();
+static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
 /// Whether the last sweep had to leave entries out.
 static IS_CROWDED: AtomicBool = AtomicBool::new(false);
 /// Where the next step starts, for each configured folder and for the unlisted folder in it.
@@ -62,19 +66,19 @@ fn step(path: &Path, position: &AtomicU64, limit: usize, confirm: Confirm) -> Re
 
 /// Sweeps part of each configured folder, unless this process did so a moment ago.
 pub fn before_spill() {
-    if sys::now() >= NOT_BEFORE.load(Relaxed) {
+    if SWEEPING.is_over() {
         configured_folders();
     }
 }
 
 /// The same for a folder that is full, but at once if that is cheap. Returns whether it freed anything.
 pub fn to_make_room() -> bool {
-    (!IS_CROWDED.load(Relaxed) || sys::now() >= NOT_BEFORE.load(Relaxed)) && configured_folders()
+    (!IS_CROWDED.load(Relaxed) || SWEEPING.is_over()) && configured_folders()
 }
 
 #[inline(never)]
 fn configured_folders() -> bool {
-    let (start, is_first) = (sys::now(), NOT_BEFORE.load(Relaxed) == 0);
+    let (start, is_first) = (sys::now(), !HAS_SWEPT.swap(true, Relaxed));
     IS_CROWDED.store(false, Relaxed);
     let mut found = false;
     for (path, [outer, inner]) in settings::get().folders.items().zip(&POSITIONS) {
@@ -90,8 +94,7 @@ fn configured_folders() -> bool {
     {
         let _ = sweep::shm(&lock, &mut |_, _| true);
     }
-    // Wait 20 times as long as this took, so that at most 5% of the time goes to sweeping.
-    NOT_BEFORE.store(start + 20 * sys::now().saturating_sub(start).min(50_000_000), Relaxed);
+    SWEEPING.after_losing(sys::now().saturating_sub(start).min(LONGEST_SWEEP));
     found
 }
 

@@ -68,7 +68,7 @@ impl Keeper {
     }
 
     fn serve(mut self) {
-        let mut now = sys::kernel_time();
+        let mut now = sys::now();
         let mut last_busy = now;
         while !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
@@ -81,7 +81,7 @@ impl Keeper {
             if self.wait(alarms.into_iter().flatten().min().map(|alarm| alarm.saturating_sub(now))).is_err() {
                 break;
             }
-            now = sys::kernel_time();
+            now = sys::now();
             if self.store.poll_due().is_some_and(|due| now >= due) {
                 self.store.poll(now);
             }

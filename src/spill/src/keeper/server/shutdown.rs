@@ -37,7 +37,7 @@ impl Shutdown {
     pub(super) fn take_signal(&mut self) {
         let Ok(sender) = self.signals.sender() else { return };
         if self.senders.is_empty() {
-            (self.was_empty, self.next_look) = (false, sys::kernel_time() + LOOK_EVERY);
+            (self.was_empty, self.next_look) = (false, sys::now() + LOOK_EVERY);
         }
         self.senders.retain(|other| other.pid != sender.pid);
         self.senders.push(sender);

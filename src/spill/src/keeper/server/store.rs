@@ -93,7 +93,7 @@ impl Store {
     /// Whether it is out of descriptors, or has used half of the processor time that it will ever get.
     fn is_full(&self) -> bool {
         self.table.descriptors() >= self.capacity
-            || self.time_limit.is_some_and(|seconds| sys::thread_time() / 500_000_000 >= seconds)
+            || self.time_limit.is_some_and(|seconds| (2 * sys::processor_time()).as_secs() >= seconds)
     }
 
     /// Sends new segments to another keeper. A user gets few inotify instances, so ours goes too.
