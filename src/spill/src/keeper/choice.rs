@@ -1,14 +1,12 @@
 //! Choosing the keeper for a new segment, and starting one if there is none.
 
-use super::signpost::{self, Seen};
-use super::{KeeperDir, spawn, sweep};
+use super::{KeeperDir, dead_names, signpost, spawn};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
 use crate::sys::{BackOff, ChildNamespace};
 use crate::{Errno, Result, shm, sys};
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
 use rustix::fd::OwnedFd;
-use rustix::fs::FileType;
 use rustix::process::{Resource, getrlimit};
 
 /// What came of this process's last search. Only a hint: a torn read fails to connect.
@@ -85,31 +83,17 @@ fn find_or_start() -> Result<Chosen> {
     if let Some(chosen) = find(scope) {
         return Ok(chosen);
     }
-    let seen = match &lock {
-        Ok(lock) => sweep::before_start(lock, scope)?,
-        Err(_) => signpost::glance(&mut |_, _| {})?,
-    };
-    let dir = spawn::start(scope)?;
-    if seen == Seen::Part {
-        signpost::put_up(dir);
+    if let Ok(lock) = &lock {
+        dead_names::remove_before_start(lock, scope)?;
     }
+    let dir = spawn::start(scope)?;
     drop(lock);
     debug!("started a keeper in {}", dir.path());
     connect(dir)
 }
 
 fn find(scope: u64) -> Option<Chosen> {
-    if let Some(Ok(chosen)) = signpost::read(scope).map(connect) {
-        return Some(chosen);
-    }
-    let mut found = None;
-    let _ = signpost::glance(&mut |entry, kind| {
-        if found.is_none() && kind == FileType::Directory {
-            let dir = KeeperDir::named(entry.to_bytes()).filter(|dir| dir.0.scope == scope);
-            found = dir.and_then(|dir| connect(dir).ok());
-        }
-    });
-    found
+    connect(KeeperDir(signpost::read(scope)?)).ok()
 }
 
 /// A hash of all that can end a keeper and that it cannot shed: it dies with its pid namespace or
@@ -120,7 +104,6 @@ fn scope(pid_namespace: u64) -> Result<u64> {
         Ok(()) | Err(Errno::NOENT) => {}
         Err(errno) => return Err(errno),
     }
-    // With no such limit, this is the scope of release 0.1.0, whose keepers are then shared.
     for resource in [Resource::Cpu, Resource::As, Resource::Data] {
         if let Some(limit) = getrlimit(resource).maximum {
             hash = hash.number(resource as u64).number(limit);

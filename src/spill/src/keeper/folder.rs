@@ -134,6 +134,7 @@ impl KeeperDir {
         net::bind(&listener, &SocketAddrUnix::new(SOCKET)?)?;
         net::listen(&listener, 4096)?;
         fs::symlink(SOCKET, PUT)?;
+        signpost::put_up(self.0);
         Ok((folder, listener))
     }
 
@@ -157,7 +158,7 @@ impl KeeperDir {
         let _ = fs::unlinkat(folder, entries.c_str(), AtFlags::REMOVEDIR);
         empty(folder);
         let _ = fs::rmdir(self.path().c_str());
-        signpost::take_down(self);
+        signpost::take_down(self.0);
     }
 
     fn open(self) -> Result<OwnedFd> {

@@ -4,12 +4,12 @@
 
 mod choice;
 pub mod client;
+pub mod dead_names;
 mod folder;
 mod protocol;
 mod server;
 mod signpost;
 mod spawn;
-pub mod sweep;
 mod wait;
 
 pub use folder::KeeperDir;

@@ -1,58 +1,31 @@
-//! Finding a keeper's folder at a cost that does not grow with the names in `/dev/shm`.
-//!
-//! A client reads only the first entries. Where there may be more, the symbolic link
-//! `/dev/shm/.shmspill-1-SCOPE-current` points to the folder of the scope's newest keeper. It is only a
-//! hint: if it is missing or wrong, there is a keeper too many.
+//! Finding a keeper: the symbolic link `/dev/shm/.shmspill-1-SCOPE-current` points to the folder of the
+//! scope's newest one. If the link is missing or wrong, one keeper too many starts, which does no harm.
 
-use super::KeeperDir;
-use crate::sys::text::{Text, split_path, text};
-use crate::{Result, shm, sys};
-use core::ffi::CStr;
-use rustix::fs::{self, CWD, FileType};
+use crate::format::KeeperId;
+use crate::shm;
+use crate::sys::text::{Text, text};
+use rustix::fs::{self, CWD};
 
-/// How many entries of `/dev/shm` a [`glance`] reads.
-pub(super) const GLANCE: usize = 256;
 const ENDING: &str = "-current";
 
-/// How much of `/dev/shm` a [`glance`] saw.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Seen {
-    All,
-    Part,
-}
-
-/// Calls `visit` with the first entries of `/dev/shm`.
-pub(super) fn glance(visit: &mut dyn FnMut(&CStr, FileType)) -> Result<Seen> {
-    let mut count = 0;
-    let has_stopped = sys::any_entry(CWD, shm::PATH, &mut |_, entry, kind| {
-        visit(entry, kind);
-        count += 1;
-        count == GLANCE
-    })?;
-    Ok(if has_stopped { Seen::Part } else { Seen::All })
-}
-
-/// The folder that a scope's signpost points to.
+/// The keeper that a scope's signpost points to.
 #[inline(never)]
-pub(super) fn read(scope: u64) -> Option<KeeperDir> {
-    KeeperDir::named(sys::read_link(CWD, path(scope).c_str()).ok()?.bytes()).filter(|dir| dir.0.scope == scope)
+pub(super) fn read(scope: u64) -> Option<KeeperId> {
+    let folder = crate::sys::read_link(CWD, path(scope).c_str()).ok()?;
+    KeeperId::parse(folder.bytes().strip_prefix(shm::HIDDEN.as_bytes())?).filter(|keeper| keeper.scope == scope)
 }
 
-/// Points the signpost of its scope to `dir`, in one step.
-#[inline(never)]
-pub(super) fn put_up(dir: KeeperDir) {
-    let mut staged = dir.path();
-    let target = Text::<64>::of(split_path(staged.bytes()).1);
-    staged.push(b"/signpost");
+/// Points the signpost to a keeper, in one step. The working directory is that keeper's folder.
+pub(super) fn put_up(keeper: KeeperId) {
+    let folder: Text<64> = text!("{}{keeper}", shm::HIDDEN);
     // If this fails, the staged link goes with the folder.
-    let _ = fs::symlink(target.c_str(), staged.c_str())
-        .and_then(|()| fs::rename(staged.c_str(), path(dir.0.scope).c_str()));
+    let _ = fs::symlink(folder.c_str(), c"signpost").and_then(|()| fs::rename(c"signpost", path(keeper.scope).c_str()));
 }
 
-/// Removes the signpost if it points to `dir`.
-pub(super) fn take_down(dir: KeeperDir) {
-    if read(dir.0.scope) == Some(dir) {
-        let _ = fs::unlink(path(dir.0.scope).c_str());
+/// Removes the signpost if it points to this keeper.
+pub(super) fn take_down(keeper: KeeperId) {
+    if read(keeper.scope) == Some(keeper) {
+        let _ = fs::unlink(path(keeper.scope).c_str());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{anchor, remove, stamp, unlisted, with_slash};
 use crate::format::{SpillFileName, Usage};
-use crate::keeper::sweep::{self, Confirm};
+use crate::keeper::dead_names::{self, Confirm};
 use crate::process::settings;
 use crate::shm::{self, Name};
 use crate::sys::BackOff;
@@ -92,7 +92,7 @@ fn configured_folders() -> bool {
         && has_few_names()
         && let Ok(lock) = shm::Lock::take()
     {
-        let _ = sweep::shm(&lock, &mut |_, _| true);
+        let _ = dead_names::remove(&lock, &mut |_, _| true);
     }
     SWEEPING.after_losing(sys::now().saturating_sub(start).min(LONGEST_SWEEP));
     found

@@ -1,7 +1,7 @@
 //! Removing the names of segments that the keeper has dropped.
 
 use crate::format::{MemfdId, Target, without_deleted};
-use crate::keeper::sweep;
+use crate::keeper::dead_names;
 use crate::shm::{self, Link, Name};
 use crate::sys;
 use crate::sys::text::{Path, split_once};
@@ -48,7 +48,7 @@ impl Orphans {
             }
         }
         if has_unknown {
-            let _ = sweep::shm(lock, &mut |_, _| true);
+            let _ = dead_names::remove(lock, &mut |_, _| true);
         }
     }
 }

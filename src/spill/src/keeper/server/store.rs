@@ -7,7 +7,6 @@ use super::table::Table;
 use super::watching::{self, Change, Watcher};
 use crate::format::{MemfdId, Target};
 use crate::keeper::folder::{KeeperDir, socket_is_gone};
-use crate::keeper::signpost;
 use crate::shm::Anchor;
 use crate::sys::text::{Text, number, text};
 use crate::sys::{self, Closer};
@@ -42,7 +41,6 @@ pub(super) struct Store {
     /// The seconds of processor time after which the kernel kills us.
     time_limit: Option<u64>,
     next_number: i32,
-    has_signpost: bool,
     pub orphans: Orphans,
     socket_removed: bool,
 }
@@ -68,7 +66,6 @@ impl Store {
             capacity,
             time_limit: process::getrlimit(Resource::Cpu).maximum,
             next_number: 0,
-            has_signpost: false,
             orphans: Orphans::default(),
             socket_removed: false,
         })
@@ -140,11 +137,6 @@ impl Store {
         self.table.set_watch(id, watch);
         self.release_if_nameless(id);
         self.table.tie_to_creator(id, |pid| watching::watch_process(&self.events, pid));
-        // Our names may soon hide our folder from a glance.
-        if !self.has_signpost && self.table.segments() >= signpost::GLANCE / 2 {
-            self.has_signpost = true;
-            signpost::put_up(self.dir);
-        }
     }
 
     /// Handles one batch of inotify's events. Returns whether there were any.

@@ -3,7 +3,7 @@
 use super::inventory;
 use crate::backing::{self, folder};
 use crate::format::Target;
-use crate::keeper::{KeeperDir, sweep};
+use crate::keeper::{KeeperDir, dead_names};
 use crate::process::settings;
 use crate::shm::{self, Name};
 use crate::{Errno, sys};
@@ -62,6 +62,6 @@ pub fn clean(is_dry_run: bool) -> Result<Cleaning, Problem> {
         dead.extend((!is_anchor).then(|| [folder, name].concat()));
         !is_dry_run
     };
-    sweep::shm(&lock, &mut confirm).map_err(|errno| problem("list", shm::PATH.to_bytes(), errno))?;
+    dead_names::remove(&lock, &mut confirm).map_err(|errno| problem("list", shm::PATH.to_bytes(), errno))?;
     Ok(Cleaning { dead, skipped })
 }

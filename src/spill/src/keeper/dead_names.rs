@@ -1,33 +1,37 @@
 //! Removing what killed jobs leave in `/dev/shm`. Nothing goes without proof that it is dead.
 
-use super::KeeperDir;
-use super::signpost::{self, Seen};
+use super::{KeeperDir, signpost};
 use crate::format::{KeeperId, Target};
 use crate::shm::{self, Link, Name};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fs::{self, AtFlags, CWD, FileType};
 
+/// How many entries of `/dev/shm` are looked at before a keeper starts.
+const FIRST_ENTRIES: usize = 256;
+
 /// Takes the folder and the name of each dead thing, and says whether to remove it.
 pub type Confirm<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
 
 /// Removes dead links and dead keepers' folders from `/dev/shm`.
 #[inline(never)]
-pub fn shm(lock: &shm::Lock, confirm: Confirm) -> Result<()> {
+pub fn remove(lock: &shm::Lock, confirm: Confirm) -> Result<()> {
     let mut sweep = Sweep { lock, confirm, last_asked: None, has_removed_link: false };
     sys::list(CWD, shm::PATH, &mut |_, entry, kind| sweep.visit(entry, kind))
 }
 
 /// Sweeps the first entries of `/dev/shm`, and the rest only on a sign that a job was killed.
 #[inline(never)]
-pub(super) fn before_start(lock: &shm::Lock, scope: u64) -> Result<Seen> {
-    let has_lost_keeper = signpost::read(scope).is_some_and(|dir| dir.is_dead(sys::user()));
+pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
+    let has_lost_keeper = signpost::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead(sys::user()));
     let mut sweep = Sweep { lock, confirm: &mut |_, _| true, last_asked: None, has_removed_link: false };
-    let seen = signpost::glance(&mut |entry, kind| sweep.visit(entry, kind))?;
-    if seen == Seen::Part && (has_lost_keeper || sweep.has_removed_link) {
-        shm(lock, &mut |_, _| true)?;
-    }
-    Ok(seen)
+    let mut visited = 0;
+    let stopped = sys::any_entry(CWD, shm::PATH, &mut |_, entry, kind| {
+        sweep.visit(entry, kind);
+        visited += 1;
+        visited >= FIRST_ENTRIES && !has_lost_keeper && !sweep.has_removed_link
+    });
+    stopped.map(drop)
 }
 
 struct Sweep<'a> {
