@@ -129,7 +129,7 @@ impl Store {
         let anchor = anchor(id);
         anchor.unstage();
         let watch = self.watcher.as_ref().filter(|watcher| watcher.share > 0).and_then(|watcher| {
-            if let Some(old) = self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
+            for old in self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
                 watcher.unwatch(old);
             }
             watcher.watch(&anchor).ok()

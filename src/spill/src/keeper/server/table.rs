@@ -20,8 +20,6 @@ struct Creator<Fd> {
 pub(super) struct Table<Fd> {
     held: BTreeMap<u64, Held<Fd>>,
     watches: BTreeMap<i32, u64>,
-    /// The watches that may have to make way for newer ones. The kernel numbers them in rising order.
-    recent: BTreeSet<i32>,
     unwatched: BTreeSet<u64>,
     /// Where the round of the unwatched has got to.
     next_unwatched: u64,
@@ -33,7 +31,6 @@ impl<Fd> Table<Fd> {
         Self {
             held: BTreeMap::new(),
             watches: BTreeMap::new(),
-            recent: BTreeSet::new(),
             unwatched: BTreeSet::new(),
             next_unwatched: 0,
             creators: BTreeMap::new(),
@@ -63,29 +60,27 @@ impl<Fd> Table<Fd> {
         let Some(held) = self.held.get_mut(&id) else { return };
         if let Some(old) = core::mem::replace(&mut held.watch, watch) {
             self.watches.remove(&old);
-            self.recent.remove(&old);
         }
         if let Some(watch) = watch {
             self.watches.insert(watch, id);
-            self.recent.insert(watch);
         } else {
             self.unwatched.insert(id);
         }
     }
 
-    /// Frees a watch if `share` are in use, and returns it. The oldest goes, since most names are short-lived,
-    /// but segments that are `is_large` keep up to half of the share.
-    pub(super) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Option<i32> {
-        while self.watches.len() >= share {
-            let may_keep = self.watches.len() - self.recent.len() < share / 2;
-            let oldest = self.recent.pop_first()?;
-            let id = self.watched_by(oldest)?;
-            if !(may_keep && self.get(id).is_some_and(&is_large)) {
+    /// If `share` watches are in use, frees half or more of them and returns those. Only segments that
+    /// are `is_large` keep theirs.
+    pub(super) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
+        let (mut freed, mut kept) = (Vec::new(), 0);
+        for (watch, id) in if self.watches.len() < share { BTreeMap::new() } else { self.watches.clone() } {
+            if kept < share / 2 && self.get(id).is_some_and(&is_large) {
+                kept += 1;
+            } else {
                 self.set_watch(id, None);
-                return Some(oldest);
+                freed.push(watch);
             }
         }
-        None
+        freed
     }
 
     /// The next few unwatched segments, going round all of them in turn.
@@ -131,7 +126,6 @@ impl<Fd> Table<Fd> {
         let held = self.held.remove(&id)?;
         if let Some(watch) = held.watch {
             self.watches.remove(&watch);
-            self.recent.remove(&watch);
         }
         self.unwatched.remove(&id);
         if let Some(pid) = held.creator
@@ -162,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_small_segment_gives_up_its_watch() {
+    fn small_segments_give_up_their_watches_to_new_ones() {
         let mut table = Table::new();
         let mut freed = Vec::new();
         for (id, size) in (1..).zip(["large", "small", "large", "large", "small", "small", "small"]) {
