@@ -38,7 +38,7 @@ fn comes_free(bytes: u64) -> bool {
         return false;
     }
     client::settle();
-    // Freeing may still be under way, in a keeper of release 0.1.0 or one that has seconds of it to do.
+    // Freeing may still be under way, in a keeper that has seconds of it to do.
     let mut expected = 0;
     while let Some(memory) = Memory::read().filter(|memory| memory.available >= expected) {
         if memory.available >= bytes {

@@ -25,7 +25,7 @@ pub enum Verb {
     Done = 4,
     /// It was not.
     Refused = 5,
-    /// Free whatever has lost its name, and then hang up. Release 0.1.0 hangs up at once.
+    /// Free whatever has lost its name, and then hang up.
     Settle = 6,
 }
 

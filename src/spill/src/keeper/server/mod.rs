@@ -183,14 +183,12 @@ impl Keeper {
         };
         let reply =
             |is_done, fd| Message { verb: if is_done { Verb::Done } else { Verb::Refused }, id }.send(&socket, fd);
-        // On gVisor, a client of release 0.1.0 cannot be identified at all.
-        let Peer { pid, user } = peer.or(sender).unwrap_or(Peer { pid: 0, user: self.user });
-        match (verb, fd) {
-            (Verb::Get, _) => {
+        match (verb, fd, peer.or(sender)) {
+            (Verb::Get, ..) => {
                 let held = self.store.get(id);
                 let _ = reply(held.is_some(), held);
             }
-            (Verb::Put | Verb::PutUntilExit, Some(memfd)) if user == self.user => {
+            (Verb::Put | Verb::PutUntilExit, Some(memfd), Some(Peer { pid, user })) if user == self.user => {
                 let creator = (verb == Verb::PutUntilExit && pid != 0).then_some(pid);
                 let is_held = listen(&self.store) && self.store.hold(id, memfd, creator).is_ok();
                 let _ = reply(is_held, None);
@@ -200,7 +198,7 @@ impl Keeper {
                     self.store.retire();
                 }
             }
-            (Verb::Settle, _) => self.settle(socket),
+            (Verb::Settle, ..) => self.settle(socket),
             _ => drop(reply(false, None)),
         }
     }
