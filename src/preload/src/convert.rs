@@ -1,49 +1,89 @@
 //! Between C's conventions and Rust's.
 
 use core::ffi::{CStr, c_char, c_int};
-use rustix::fd::BorrowedFd;
-use spill::hooks::{self, Name};
+use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use spill::calls::{Descriptor, Name};
 use spill::{Errno, Result};
 
-pub use spill::hooks::{check, errno};
-
-fn set_errno(value: c_int) {
-    // SAFETY: glibc gives each thread a valid errno.
-    unsafe { *libc::__errno_location() = value };
+/// A type that C functions return, and that has a value for failure.
+pub trait Returned: Copy + PartialEq {
+    const FAILED: Self;
 }
 
-fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+macro_rules! returned {
+    ($($type:ty = $failed:expr),+) => { $(impl Returned for $type { const FAILED: Self = $failed; })+ };
+}
+returned!(c_int = -1, isize = -1, i64 = -1);
+
+impl<T> Returned for *mut T {
+    const FAILED: Self = core::ptr::null_mut();
+}
+
+#[inline]
+fn errno_place() -> *mut c_int {
+    // SAFETY: always allowed.
+    unsafe { libc::__errno_location() }
+}
+
+/// Turns a C result into ours.
+#[inline]
+pub fn check<T: Returned>(result: T) -> Result<T> {
     // SAFETY: glibc gives each thread a valid errno.
-    let before = unsafe { *libc::__errno_location() };
-    let result = work();
-    set_errno(before);
-    result
+    if result == T::FAILED {
+        Err(Errno::from_raw_os_error(unsafe { *errno_place() }.clamp(1, 4095)))
+    } else {
+        Ok(result)
+    }
 }
 
 /// Fails as C does.
-pub fn fail(errno: Errno) -> c_int {
-    set_errno(errno.raw_os_error());
-    -1
+pub fn fail<T: Returned>(errno: Errno) -> T {
+    // SAFETY: as above.
+    unsafe { *errno_place() = errno.raw_os_error() };
+    T::FAILED
 }
 
-/// Runs a slow path, out of line so that the fast one needs no stack. Success leaves errno as it was.
-#[cold]
-#[inline(never)]
-pub fn run_slow_path(work: impl FnOnce() -> Result<c_int>) -> c_int {
+/// The result of a function that this glibc lacks.
+pub fn missing<T: Returned>() -> T {
+    fail(Errno::NOSYS)
+}
+
+/// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.
+#[inline]
+pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {
     keeping_errno(work).unwrap_or_else(fail)
 }
 
-/// Runs work that only adds to a call's result, out of line, and leaves errno as it was.
-#[cold]
-#[inline(never)]
-pub fn preserving_errno<T>(work: impl FnOnce() -> T) -> T {
-    keeping_errno(work)
+/// The same for a function that returns 0.
+#[inline]
+pub fn status(work: impl FnOnce() -> Result<()>) -> c_int {
+    answer(|| work().map(|()| 0))
 }
 
-/// The program's descriptor, unless the number is negative.
-pub fn descriptor<'a>(fd: c_int) -> Option<BorrowedFd<'a>> {
-    // SAFETY: if it is not open, calls on it fail with EBADF.
-    (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
+#[inline]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    let place = errno_place();
+    // SAFETY: as above.
+    unsafe {
+        let before = *place;
+        (work(), *place = before).0
+    }
+}
+
+/// # Safety
+/// The program has passed this number to a hook.
+#[inline]
+pub unsafe fn fd(number: c_int) -> Descriptor {
+    // SAFETY: as above.
+    unsafe { Descriptor::new(number) }
+}
+
+/// # Safety
+/// `result` is that of a call that opens a file, and the program has not seen it.
+#[inline]
+pub unsafe fn opened(result: c_int) -> Result<OwnedFd> {
+    // SAFETY: as above.
+    check(result).map(|number| unsafe { OwnedFd::from_raw_fd(number) })
 }
 
 /// A C string, unless it is null.
@@ -56,45 +96,15 @@ pub unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
-/// The path of an `*at` call, unless it is null.
+/// The path of an `*at` call. A null one counts as empty: both mean `at` itself, or else fail natively.
 ///
 /// # Safety
-/// As for [`string`].
+/// As for [`string`] and [`fd`].
 #[inline]
-pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> Option<Name<'a>> {
+pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> Name<'a> {
     // SAFETY: as above.
-    let path = unsafe { string(path) }?;
-    let at = descriptor(at).unwrap_or(if at == libc::AT_FDCWD { rustix::fs::CWD } else { rustix::fs::ABS });
-    Some(Name { at, path })
-}
-
-/// For calls that make or remove a name. With `SHMSPILL_NAMES` set, any path may lead to a listed one.
-///
-/// # Safety
-/// As for [`string`].
-#[inline(always)]
-pub unsafe fn maybe_listed_path<'a>(at: c_int, path: *const c_char) -> Option<Name<'a>> {
-    // SAFETY: as above.
-    unsafe { if hooks::lists_names() { name(at, path) } else { maybe_shm_path(at, path) } }
-}
-
-/// Like [`name`], but `None` for nearly every path that has nothing to do with us, in one pass over it.
-///
-/// # Safety
-/// As for [`string`].
-#[inline(always)]
-pub unsafe fn maybe_shm_path<'a>(at: c_int, path: *const c_char) -> Option<Name<'a>> {
-    if path.is_null() {
-        return None;
-    }
-    // SAFETY: each byte is read only once the one before it is known not to be the NUL.
-    unsafe {
-        let slash = libc::strrchr(path, b'/'.into());
-        let last = if slash.is_null() { path } else { slash.add(1) }.cast::<u8>();
-        let is_inside =
-            || hooks::PATH.to_bytes().iter().enumerate().all(|(at, byte)| *path.cast::<u8>().add(at) == *byte);
-        let is_relative = || *path.cast::<u8>() != b'/' && hooks::relative_paths_matter();
-        let may_be_ours = *last != 0 && hooks::may_match(*last, *last.add(1)) || is_inside() || is_relative();
-        if may_be_ours { name(at, path) } else { None }
-    }
+    let (at, path) = unsafe {
+        (if at < 0 && at != libc::AT_FDCWD { rustix::fs::ABS } else { BorrowedFd::borrow_raw(at) }, string(path))
+    };
+    Name { at, path: path.unwrap_or_default() }
 }

@@ -12,19 +12,23 @@ compile_error!("shmspill needs Linux and glibc, on x86-64 or aarch64");
 mod convert;
 #[macro_use]
 mod next;
-mod link;
+mod attributes;
+mod bytes;
+mod descriptor;
+mod links;
 mod list;
 mod map;
+mod names;
 mod open;
-mod redirect;
-mod remove;
 #[cfg(not(test))]
 mod runtime;
 mod sanitizer;
 mod size;
 mod space;
+mod spawn;
 mod stat;
 mod stream;
+mod variadic;
 mod walk;
 
 #[used]
@@ -33,20 +37,21 @@ static CONSTRUCTOR: extern "C" fn() = at_load;
 
 /// Runs in every process, so it makes no system call and reads no setting.
 extern "C" fn at_load() {
-    convert::preserving_errno(|| {
-        spill::hooks::at_load();
+    convert::keeping_errno(|| {
+        spill::calls::at_load();
         next::resolve(&[
-            open::NEXT,
-            remove::NEXT,
-            size::NEXT,
-            map::NEXT,
-            stat::NEXT,
-            space::NEXT,
-            redirect::NEXT,
-            walk::NEXT,
+            attributes::NEXT,
+            bytes::NEXT,
+            descriptor::NEXT,
+            links::NEXT,
             list::NEXT,
-            link::NEXT,
-            stream::NEXT,
+            map::NEXT,
+            names::NEXT,
+            open::NEXT,
         ]);
+        next::resolve(&[size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
+        next::resolve(&[spawn::JUMPS, variadic::NEXT, variadic::JUMPS]);
+        next::note_loaded();
+        spawn::watch_forks();
     });
 }

@@ -1,136 +1,97 @@
 //! `readdir` and `scandir`. On 64-bit systems, the `64` spellings have the same records.
 
-use crate::convert::{self, fail, preserving_errno};
+use crate::convert::{check, fd, missing, name, string};
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr::null_mut;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use libc::{AT_FDCWD, DIR, DT_LNK, DT_REG, dirent};
-use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{self, Mode, OFlags};
-use spill::Errno;
-use spill::hooks::{self as logic, Name, Shown};
+use libc::{AT_FDCWD, DIR, dirent};
+use spill::calls::list as logic;
 
 type Filter = Option<unsafe extern "C" fn(*const dirent) -> c_int>;
 type Order = Option<unsafe extern "C" fn(*const c_void, *const c_void) -> c_int>;
-
-/// The stream that was last asked about, plus 1 if it is in `/dev/shm`. With it, a folder elsewhere
-/// costs one look and not one for each of its links.
-static LAST_STREAM: AtomicUsize = AtomicUsize::new(0);
+type List = *mut *mut *mut dirent;
 
 hooks! {
-    fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent,
-        or_late null_mut()
-        => |next| loop {
-            let entry = next(stream);
-            if entry.is_null() || show(stream, entry) {
-                break entry;
-            }
-        };
+    fn [opendir](path: *const c_char) -> *mut DIR, or_late missing() => |same, _| {
+        let note = |&stream: &*mut DIR| logic::note_opened(string(path).unwrap_or_default(), fd(libc::dirfd(stream)));
+        check(same()).inspect(note).unwrap_or_default()
+    };
+    fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent, or_late missing() => |same, _| loop {
+        let entry = same();
+        if entry.is_null() || show(stream, entry) {
+            break entry;
+        }
+    };
     fn [readdir_r, readdir64_r](stream: *mut DIR, entry: *mut dirent, found: *mut *mut dirent) -> c_int,
-        or_late libc::ENOSYS
-        => |next| loop {
-            let error = next(stream, entry, found);
+        or_late libc::ENOSYS => |same, _| loop {
+            let error = same();
             if error != 0 || (*found).is_null() || show(stream, *found) {
                 break error;
             }
         };
-    fn [closedir](stream: *mut DIR) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| {
-            // The next stream may get this address.
-            if LAST_STREAM.load(Relaxed) & !1 == stream.addr() {
-                LAST_STREAM.store(0, Relaxed);
-            }
-            next(stream)
-        };
+    fn [closedir](stream: *mut DIR) -> c_int, or_late missing() => |same, _| (logic::note_closing(stream.addr()), same()).1;
 
-    fn [scandir, scandir64](path: *const c_char, list: *mut *mut *mut dirent, filter: Filter, order: Order) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| scan(AT_FDCWD, path, list, filter, order, |filter, order| next(path, list, filter, order));
-    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: *mut *mut *mut dirent, filter: Filter, order: Order) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| scan(at, path, list, filter, order, |filter, order| next(at, path, list, filter, order));
+    fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int, or_late missing()
+        => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None)).unwrap_or_else(same);
+    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int, or_late missing()
+        => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None)).unwrap_or_else(same);
 }
 
-/// Corrects an entry. Returns false if it is to be left out.
+/// An entry that glibc has just filled. It may be shorter than `struct dirent`.
+struct Filled(*mut dirent);
+
+impl logic::Entry for Filled {
+    #[inline]
+    fn name(&self) -> &CStr {
+        // SAFETY: its name ends with a NUL.
+        unsafe { CStr::from_ptr((&raw const (*self.0).d_name).cast()) }
+    }
+
+    #[inline]
+    fn is_link(&self) -> bool {
+        // SAFETY: the fields before the name are all there.
+        unsafe { (*self.0).d_type == libc::DT_LNK }
+    }
+
+    fn show_as_file(&mut self, inode: Option<u64>) {
+        // SAFETY: as above, and they are writable.
+        unsafe { ((*self.0).d_type, (*self.0).d_ino) = (libc::DT_REG, inode.unwrap_or((*self.0).d_ino)) };
+    }
+}
+
 #[inline]
 unsafe fn show(stream: *mut DIR, entry: *mut dirent) -> bool {
-    // SAFETY: glibc has just filled the entry, whose name ends with a NUL, from this open stream.
-    unsafe {
-        let name = (&raw const (*entry).d_name).cast::<c_char>();
-        let may_be_ours = (*entry).d_type == DT_LNK || *name as u8 == b'.' && *name.add(1) as u8 == b's';
-        if !may_be_ours || LAST_STREAM.load(Relaxed) == stream.addr() {
-            return true;
-        }
-        preserving_errno(|| {
-            let Some(at) = convert::descriptor(libc::dirfd(stream)) else { return true };
-            let is_in_shm = LAST_STREAM.load(Relaxed) == stream.addr() + 1 || logic::is_in_shm(Name { at, path: c"" });
-            LAST_STREAM.store(stream.addr() + usize::from(is_in_shm), Relaxed);
-            !is_in_shm || correct(at, entry)
-        })
-    }
+    // SAFETY: the stream is open.
+    logic::show(stream.addr(), || unsafe { fd(libc::dirfd(stream)) }, &mut Filled(entry))
 }
 
-/// The same, for an entry that is known to be in `/dev/shm`.
-unsafe fn correct(at: BorrowedFd, entry: *mut dirent) -> bool {
-    // SAFETY: the entry is writable, and its name ends with a NUL.
-    unsafe {
-        let path = CStr::from_ptr((&raw const (*entry).d_name).cast());
-        let shown = logic::shown_as(Name { at, path }, (*entry).d_type == DT_LNK);
-        if let Shown::AsFile { inode } = shown {
-            (*entry).d_type = DT_REG;
-            (*entry).d_ino = inode.unwrap_or((*entry).d_ino);
-        }
-        shown != Shown::Hidden
-    }
-}
-
-/// In `/dev/shm`, glibc only reads the entries, so that the program's functions see corrected ones.
+/// `read_all` makes the list with no filter and no order.
 unsafe fn scan(
     at: c_int,
     path: *const c_char,
-    list: *mut *mut *mut dirent,
+    list: List,
     filter: Filter,
     order: Order,
-    next: impl Fn(Filter, Order) -> c_int,
-) -> c_int {
+    read_all: impl Fn() -> c_int,
+) -> Option<c_int> {
     // SAFETY: the caller passed a path and two such functions. The list and its entries came from `malloc`.
     unsafe {
-        let Some(name) = convert::name(at, path).filter(|&name| preserving_errno(|| logic::is_in_shm(name))) else {
-            return next(filter, order);
-        };
-        let count = next(None, None);
-        if count <= 0 {
-            return count;
-        }
-        let mut entries = core::slice::from_raw_parts_mut(*list, count as usize);
-        if let Ok(folder) = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
-            entries = retain(entries, |entry| correct(folder.as_fd(), entry));
-        }
-        entries = retain(entries, |entry| filter.is_none_or(|filter| filter(entry) != 0));
-        if entries.is_empty() {
-            // glibc gives no list then, so the program need not free one.
-            libc::free(list.replace(null_mut()).cast());
-            return 0;
-        }
-        if order.is_some() {
-            libc::qsort(entries.as_mut_ptr().cast(), entries.len(), size_of::<*mut dirent>(), order);
-        }
-        entries.len() as c_int
+        logic::scan(name(at, path), |correct| {
+            let (count, mut kept) = (read_all(), 0);
+            for entry in (0..count.max(0) as usize).map(|at| *(*list).add(at)) {
+                if correct(&mut Filled(entry)) && filter.is_none_or(|filter| filter(entry) != 0) {
+                    *(*list).add(kept) = entry;
+                    kept += 1;
+                } else {
+                    libc::free(entry.cast());
+                }
+            }
+            match kept {
+                0 if count <= 0 => return count,
+                // glibc gives no list then, so the program need not free one.
+                0 => libc::free(list.replace(core::ptr::null_mut()).cast()),
+                _ if order.is_some() => libc::qsort((*list).cast(), kept, size_of::<*mut dirent>(), order),
+                _ => {}
+            }
+            kept as c_int
+        })
     }
-}
-
-/// Moves the entries to keep to the front, and frees the others.
-unsafe fn retain(entries: &mut [*mut dirent], keep: impl Fn(*mut dirent) -> bool) -> &mut [*mut dirent] {
-    let mut kept = 0;
-    for at in 0..entries.len() {
-        if keep(entries[at]) {
-            entries.swap(kept, at);
-            kept += 1;
-        } else {
-            // SAFETY: it came from `malloc`, and is not used again.
-            unsafe { libc::free(entries[at].cast()) };
-        }
-    }
-    &mut entries[..kept]
 }

@@ -1,16 +1,19 @@
 //! Defining a hook, and finding the function that it stands in front of.
 //!
-//! `dlsym` takes the loader's lock, may allocate, and clears `dlerror`. So all are looked up at load,
-//! and a hook that runs before that makes the system call itself. Nothing here can block or abort.
+//! `dlsym` takes the loader's lock, may allocate, and clears `dlerror`. So nearly all are looked up at load,
+//! and a hook that runs before that makes the system call itself.
 
-use core::ffi::{CStr, c_char, c_void};
+use crate::convert::keeping_errno;
+use core::ffi::{CStr, c_void};
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
-/// Functions that glibc has in two versions, with the current one. Before 2.36, `dlsym` finds the old.
-const REVISED: &[(&CStr, &CStr)] = match cfg!(target_arch = "x86_64") {
-    true => &[(c"realpath", c"GLIBC_2.3"), (c"nftw", c"GLIBC_2.3.3"), (c"nftw64", c"GLIBC_2.3.3")],
-    false => &[],
-};
+/// Functions that glibc has in two versions on x86-64, with the current one. Before 2.36, `dlsym` finds the old.
+const REVISED: &[(&CStr, &[&CStr])] = &[
+    (c"GLIBC_2.3", &[c"realpath"]),
+    (c"GLIBC_2.3.3", &[c"nftw", c"nftw64"]),
+    (c"GLIBC_2.4", &[c"lio_listio", c"lio_listio64"]),
+    (c"GLIBC_2.15", &[c"posix_spawn", c"posix_spawnp"]),
+];
 
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
@@ -18,13 +21,15 @@ static IS_LOADED: AtomicBool = AtomicBool::new(false);
 pub struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,
+    /// Many a glibc lacks it at load, and a `dlsym` that fails would start the heap in every process.
+    is_rare: bool,
 }
 
 impl Next {
     /// `name` ends with a NUL.
-    pub const fn new(name: &'static str) -> Self {
+    pub const fn new(name: &'static str, is_rare: bool) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("the name needs a NUL") };
-        Self { name, address: AtomicPtr::new(core::ptr::null_mut()) }
+        Self { name, address: AtomicPtr::new(core::ptr::null_mut()), is_rare }
     }
 
     /// Null before load, and where this glibc lacks the function.
@@ -33,89 +38,125 @@ impl Next {
         self.address.load(Relaxed)
     }
 
-    /// For functions that are more than a system call. No allocator or signal handler uses those.
+    /// For functions that are more than a system call. No allocator uses those.
+    #[inline]
     pub fn address_even_before_load(&self) -> *mut c_void {
-        if IS_LOADED.load(Relaxed) { self.address() } else { self.look_up() }
+        match self.address() {
+            address if address.is_null() && (self.is_rare || !IS_LOADED.load(Relaxed)) => {
+                keeping_errno(|| self.look_up())
+            }
+            address => address,
+        }
     }
 
+    #[inline(never)]
     fn look_up(&self) -> *mut c_void {
-        // SAFETY: the name is a C string.
-        let mut address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-        if let Some((_, current)) = REVISED.iter().find(|(name, _)| *name == self.name)
-            && !address.is_null()
-            && self.look_up_version(c"GLIBC_2.2.5") == address
-        {
-            address = self.look_up_version(current);
-        }
-        if address.is_null() {
-            // SAFETY: always allowed. The program must not find our error there.
-            unsafe { libc::dlerror() };
+        let mut address = self.look_up_in(libc::RTLD_NEXT);
+        if address.is_null() && self.is_rare {
+            // Before glibc 2.34 it may be in librt, and that may have come with a plugin, out of RTLD_NEXT's sight.
+            // SAFETY: the name is a C string.
+            let librt = unsafe { libc::dlopen(c"librt.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+            address = if librt.is_null() { librt } else { self.look_up_in(librt) };
         }
         self.address.store(address, Relaxed);
         address
     }
 
-    fn look_up_version(&self, version: &CStr) -> *mut c_void {
-        type Dlvsym = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
-        // SAFETY: that is its signature. Importing it would tie the library to the glibc that built it.
+    fn look_up_in(&self, scope: *mut c_void) -> *mut c_void {
+        let address = symbol(scope, self.name);
+        let Some((current, _)) = REVISED.iter().find(|(_, names)| names.contains(&self.name)) else { return address };
+        type Dlvsym = unsafe extern "C" fn(*mut c_void, *const libc::c_char, *const libc::c_char) -> *mut c_void;
+        // SAFETY: that is its signature. musl lacks it, so it cannot be imported.
         unsafe {
-            let dlvsym = core::mem::transmute::<*mut c_void, Option<Dlvsym>>(libc::dlsym(
-                libc::RTLD_DEFAULT,
-                c"dlvsym".as_ptr(),
-            ));
-            let address = dlvsym
-                .map_or(core::ptr::null_mut(), |dlvsym| dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr()));
-            if address.is_null() {
-                libc::dlerror();
-            }
-            address
+            let dlvsym = core::mem::transmute::<*mut c_void, Option<Dlvsym>>(anywhere(c"dlvsym"));
+            let of = |version: &CStr| dlvsym.map(|dlvsym| found(dlvsym(scope, self.name.as_ptr(), version.as_ptr())));
+            let is_old = cfg!(target_arch = "x86_64") && of(c"GLIBC_2.2.5") == Some(address);
+            is_old.then(|| of(current)).flatten().unwrap_or(address)
         }
     }
 }
 
-/// Looks every function up.
+/// `dlsym`, but the program does not find our error in `dlerror`.
+fn symbol(scope: *mut c_void, name: &CStr) -> *mut c_void {
+    // SAFETY: the scopes used here are valid for good, and the name is a C string.
+    found(unsafe { libc::dlsym(scope, name.as_ptr()) })
+}
+
+/// A function of any library's, or null.
+pub fn anywhere(name: &CStr) -> *mut c_void {
+    symbol(libc::RTLD_DEFAULT, name)
+}
+
+fn found(address: *mut c_void) -> *mut c_void {
+    if address.is_null() {
+        // SAFETY: always allowed.
+        unsafe { libc::dlerror() };
+    }
+    address
+}
+
+/// Looks the functions up.
 pub fn resolve(groups: &[&[&Next]]) {
-    for next in groups.iter().copied().flatten() {
+    for next in groups.iter().copied().flatten().filter(|next| !next.is_rare) {
         next.look_up();
     }
+}
+
+/// From now on, a function that was not found is not looked for again.
+pub fn note_loaded() {
     IS_LOADED.store(true, Relaxed);
 }
 
 /// Exports one function under each of its glibc spellings, and lists them all in `NEXT`.
 ///
 /// ```text
-/// fn [spelling, ...](arguments) -> Type, or FALLBACK => |next| BODY;
+/// fn [spelling, ...](arguments) -> Type, or FALLBACK => |same, with| BODY;
 /// ```
 ///
-/// `next` calls the following definition of the same spelling. Without one, it evaluates `FALLBACK`.
-/// `or_late` in place of `or` is for functions with no system call to fall back on before load.
+/// `same()` calls the following definition of the same spelling, and `with(...)` does so with other arguments.
+/// Without such a definition they evaluate `FALLBACK`. In place of `or` there can be:
+///
+/// - `or_call`, and a system call that takes the same arguments.
+/// - `or_late`, for a function that is looked up even before load.
+/// - `or_rare`, for one that is looked up only when it is called.
 macro_rules! hooks {
-    ($(fn [$($name:ident),+] $arguments:tt -> $result:ty, $when:ident $fallback:expr => |$next:ident| $body:expr;)+) => {
-        $($(hook!($name $arguments -> $result, $when $fallback => |$next| $body);)+)+
+    ($(fn [$($name:ident),+] $arguments:tt -> $result:ty, $when:ident $fallback:expr
+        => |$same:pat_param, $with:pat_param| $body:expr;)+) => {
+        $($(hook!($name $arguments -> $result, $when $fallback => |$same, $with| $body);)+)+
         pub static NEXT: &[&crate::next::Next] = &[$($(&$name::NEXT),+),+];
     };
 }
 
 macro_rules! hook {
+    (@next $name:ident $when:ident) => {
+        pub static NEXT: crate::next::Next =
+            crate::next::Next::new(concat!(stringify!($name), "\0"), matches!(stringify!($when).as_bytes(), b"or_rare"));
+    };
     (@address or $next:expr) => { $next.address() };
-    (@address or_late $next:expr) => { $next.address_even_before_load() };
-    ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty, $when:ident $fallback:expr => |$next:ident| $body:expr) => {
-        mod $name {
-            pub static NEXT: crate::next::Next = crate::next::Next::new(concat!(stringify!($name), "\0"));
+    (@address or_call $next:expr) => { $next.address() };
+    (@address $other:ident $next:expr) => { $next.address_even_before_load() };
+    (@fallback or_call $number:expr, $($argument:ident),*) => { libc::syscall($number $(, $argument)*) as _ };
+    (@fallback $other:ident $fallback:expr, $($argument:ident),*) => { $fallback };
+    ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty, $when:ident $fallback:expr
+        => |$same:pat_param, $with:pat_param| $body:expr) => {
+        #[allow(non_snake_case)]
+        pub mod $name {
+            hook!(@next $name $when);
         }
 
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            let $next = |$($argument: $type),*| -> $result {
+            let with = |$($argument: $type),*| -> $result {
                 let address = hook!(@address $when $name::NEXT);
                 // SAFETY: the symbol has this signature, and the arguments are as good as the caller's.
                 unsafe {
                     match core::mem::transmute::<*mut core::ffi::c_void, Option<unsafe extern "C" fn($($type),*) -> $result>>(address) {
                         Some(next) => next($($argument),*),
-                        None => $fallback,
+                        None => hook!(@fallback $when $fallback, $($argument),*),
                     }
                 }
             };
+            let ($same, $with) = (move || with($($argument),*), with);
             // SAFETY: the caller keeps the contract of the C function.
             #[allow(unused_unsafe)]
             unsafe { $body }

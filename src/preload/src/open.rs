@@ -2,94 +2,60 @@
 //!
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
-use crate::convert::{self, check, errno, fail, preserving_errno, run_slow_path};
+use crate::convert::{answer, check, fail, fd, missing, name, opened, string};
 use core::ffi::{c_char, c_int};
-use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_DIRECTORY, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
+use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use spill::hooks as logic;
-use spill::{Errno, Result};
+use spill::Errno;
+use spill::calls::{Descriptor, open as logic, openat2::openat2 as open_restricted, spelling, temporary};
 
 const CREAT: c_int = O_CREAT | O_WRONLY | O_TRUNC;
 
 hooks! {
     fn [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, flags, mode)
-        => |next| open_at(AT_FDCWD, path, flags, mode, move |flags| next(path, flags, mode));
+        => |_, with| open_at(AT_FDCWD, path, flags, mode, |flags| with(path, flags, mode));
     fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int,
-        or raw!(SYS_openat, at, path, flags, mode)
-        => |next| open_at(at, path, flags, mode, move |flags| next(at, path, flags, mode));
+        or_call libc::SYS_openat => |_, with| open_at(at, path, flags, mode, |flags| with(at, path, flags, mode));
     // _FORTIFY_SOURCE's spellings, whose job is to abort on O_CREAT.
     fn [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, flags, 0)
-        => |next| open_at(AT_FDCWD, path, flags & !O_CREAT, 0, move |tried| next(path, tried | flags));
+        => |_, with| open_at(AT_FDCWD, path, flags & !O_CREAT, 0, |tried| with(path, tried | flags));
     fn [__openat_2, __openat64_2](at: c_int, path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, at, path, flags, 0)
-        => |next| open_at(at, path, flags & !O_CREAT, 0, move |tried| next(at, path, tried | flags));
+        => |_, with| open_at(at, path, flags & !O_CREAT, 0, |tried| with(at, path, tried | flags));
     fn [creat, creat64](path: *const c_char, mode: mode_t) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, CREAT, mode)
-        => |next| if convert::maybe_listed_path(AT_FDCWD, path).is_some() { open(path, CREAT, mode) } else { next(path, mode) };
-
-    fn [shm_open](name: *const c_char, flags: c_int, mode: mode_t) -> c_int,
-        or shm_open_without_librt(name, flags, mode)
-        => |next| match convert::string(name) {
-            Some(given) => run_slow_path(|| logic::shm_open(given, flags_of(flags), mode_of(mode), &|flags| check(next(name, flags.bits() as c_int, mode)))),
-            None => next(name, flags, mode),
+        => |same, _| open_at(AT_FDCWD, path, CREAT, mode, |flags| if flags == CREAT { same() } else { open_plainly(path, flags, mode) });
+    // From glibc 2.43 on. Before that, a function of this name may be another library's.
+    fn [openat2](at: c_int, path: *const c_char, how: *const How, size: usize) -> c_int,
+        or_rare raw!(SYS_openat2, at, path, how, size)
+        => |same, with| match how.as_ref().filter(|how| size == size_of::<How>() && how.is_valid()) {
+            Some(&how) => answer(|| {
+                let native = |flags: OFlags| opened(with(at, path, &How { flags: flags.bits().into(), ..how }, size));
+                let (flags, resolve) = (flags_of(how.flags as c_int), ResolveFlags::from_bits_retain(how.resolve));
+                open_restricted(name(at, path), flags, mode_of(how.mode as mode_t), resolve, &native).map(Descriptor::number)
+            }),
+            None => same(),
         };
 
-    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| make_temporary(template, 0, 0, next);
+    fn [shm_open](given: *const c_char, flags: c_int, mode: mode_t) -> c_int,
+        or shm_open_without_librt(given, flags, mode)
+        => |_, with| answer(|| {
+            let native = |flags: OFlags| opened(with(given, flags.bits() as c_int, mode));
+            logic::shm_open(string(given).unwrap_or_default(), flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
+        });
+
+    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int, or_late missing() => |_, with| make_temporary(template, 0, 0, with);
     fn [mkostemp, mkostemp64](template: *mut c_char, flags: c_int) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| make_temporary(template, 0, flags, |template| next(template, flags));
+        or_late missing() => |_, with| make_temporary(template, 0, flags, |template| with(template, flags));
     fn [mkstemps, mkstemps64](template: *mut c_char, suffix: c_int) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| make_temporary(template, suffix, 0, |template| next(template, suffix));
+        or_late missing() => |_, with| make_temporary(template, suffix, 0, |template| with(template, suffix));
     fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int,
-        or_late fail(Errno::NOSYS)
-        => |next| make_temporary(template, suffix, flags, |template| next(template, suffix, flags));
+        or_late missing() => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
 
-    fn [chdir](path: *const c_char) -> c_int,
-        or raw!(SYS_chdir, path)
-        => |next| changing_directory(next(path));
-    fn [fchdir](fd: c_int) -> c_int,
-        or raw!(SYS_fchdir, fd)
-        => |next| changing_directory(next(fd));
-}
-
-/// From glibc 2.43 on. It is not looked up at load like the rest, since a `dlsym` that fails starts
-/// the heap in every process. So this makes the system call itself.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn openat2(at: c_int, path: *const c_char, how: *const How, size: usize) -> c_int {
-    // SAFETY: the caller keeps the contract of the C function.
-    unsafe { open_how(at, path, how, size, |how| raw!(SYS_openat2, at, path, how, size)) }
-}
-
-fn changing_directory(result: c_int) -> c_int {
-    logic::note_changed_directory();
-    result
-}
-
-fn flags_of(flags: c_int) -> OFlags {
-    OFlags::from_bits_retain(flags as u32)
-}
-
-fn mode_of(mode: mode_t) -> Mode {
-    Mode::from_bits_retain(mode & 0o7777)
-}
-
-/// The path of an `open` that needs a closer look.
-#[inline(always)]
-pub unsafe fn name_to_open<'a>(at: c_int, path: *const c_char, flags: c_int) -> Option<logic::Name<'a>> {
-    // SAFETY: the caller passed a path.
-    unsafe {
-        match flags {
-            // O_NOFOLLOW would fail on one of our links under any name.
-            _ if flags & (O_NOFOLLOW | O_DIRECTORY) == O_NOFOLLOW => convert::name(at, path),
-            _ if flags & O_CREAT != 0 || flags & O_TMPFILE == O_TMPFILE => convert::maybe_listed_path(at, path),
-            _ => convert::maybe_shm_path(at, path),
-        }
-    }
+    fn [chdir](path: *const c_char) -> c_int, or_call libc::SYS_chdir => |same, _| (same(), spelling::note_changed_directory()).0;
+    fn [fchdir](folder: c_int) -> c_int, or_call libc::SYS_fchdir => |same, _| (same(), spelling::note_changed_directory()).0;
 }
 
 /// `struct open_how`
@@ -101,46 +67,40 @@ pub struct How {
     resolve: u64,
 }
 
-unsafe fn open_how(
-    at: c_int,
-    path: *const c_char,
-    given: *const How,
-    size: usize,
-    next: impl Fn(*const How) -> c_int,
-) -> c_int {
-    // SAFETY: the caller passed a path, and `size` bytes at `given`.
-    let (name, how) = unsafe { (convert::name(at, path), given.as_ref().filter(|_| size >= size_of::<How>())) };
-    // Whatever the kernel would refuse, or is from a later one, is left to it.
-    let is_plain = |how: &&How| {
-        let creates = how.flags as c_int & O_CREAT != 0 || how.flags as c_int & O_TMPFILE == O_TMPFILE;
-        size == size_of::<How>() && how.flags >> 23 == 0 && how.mode <= if creates { 0o7777 } else { 0 }
-    };
-    let (Some(name), Some(&how)) = (name, how.filter(is_plain)) else { return next(given) };
-    let (flags, mode, resolve) =
-        (flags_of(how.flags as c_int), mode_of(how.mode as mode_t), ResolveFlags::from_bits_retain(how.resolve));
-    run_slow_path(|| {
-        logic::openat2(name, flags, mode, resolve, &|flags| check(next(&How { flags: flags.bits().into(), ..how })))
-    })
+impl How {
+    /// Whatever the kernel would refuse, or is from a later one, is left to it.
+    fn is_valid(&self) -> bool {
+        let creates = self.flags as c_int & O_CREAT != 0 || self.flags as c_int & O_TMPFILE == O_TMPFILE;
+        self.flags >> 23 == 0 && self.mode <= if creates { 0o7777 } else { 0 }
+    }
+}
+
+fn flags_of(flags: c_int) -> OFlags {
+    OFlags::from_bits_retain(flags as u32)
+}
+
+fn mode_of(mode: mode_t) -> Mode {
+    Mode::from_bits_retain(mode & 0o7777)
+}
+
+/// The next `open`, for hooks whose own function takes no flags.
+pub unsafe fn open_plainly(path: *const c_char, flags: c_int, mode: mode_t) -> c_int {
+    type Open = unsafe extern "C" fn(*const c_char, c_int, mode_t) -> c_int;
+    // SAFETY: that is its signature, and the caller passed a path.
+    unsafe {
+        match core::mem::transmute::<*mut libc::c_void, Option<Open>>(open::NEXT.address()) {
+            Some(next) => next(path, flags, mode),
+            None => raw!(SYS_openat, AT_FDCWD, path, flags, mode),
+        }
+    }
 }
 
 #[inline]
 unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, next: impl Fn(c_int) -> c_int) -> c_int {
-    // SAFETY: the caller passed a path.
-    let name = match unsafe { name_to_open(at, path, flags) } {
-        Some(name) => name,
-        None if !logic::lists_names() => return next(flags),
-        // The path may have passed through a link to /dev/shm, and on to a keeper that is not ours.
-        None => match next(flags) {
-            // SAFETY: as above.
-            -1 if matches!(errno(), Errno::ACCESS | Errno::NOENT) => match unsafe { convert::name(at, path) } {
-                Some(name) if preserving_errno(|| logic::is_spilled_name(name)) => name,
-                _ => return -1,
-            },
-            result => return result,
-        },
-    };
-    run_slow_path(move || {
-        logic::open(name, flags_of(flags), mode_of(mode), &|flags| check(next(flags.bits() as c_int)))
+    // SAFETY: the caller passed a path, and `next` opens it.
+    answer(|| unsafe {
+        let native = |flags: OFlags| opened(next(flags.bits() as c_int));
+        logic::open(name(at, path), flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
     })
 }
 
@@ -150,31 +110,24 @@ unsafe fn make_temporary(
     flags: c_int,
     next: impl Fn(*mut c_char) -> c_int,
 ) -> c_int {
-    // SAFETY: the caller passed a C string.
-    let name = unsafe { convert::maybe_listed_path(AT_FDCWD, template) };
-    let (Some(name), Ok(suffix)) = (name, usize::try_from(suffix)) else { return next(template) };
-    // SAFETY: it is writable, and `name` is not used again.
-    let template = unsafe { core::slice::from_raw_parts_mut(template.cast(), name.path.count_bytes() + 1) };
-    run_slow_path(|| {
-        logic::mkstemp(template, suffix, flags_of(flags), &|template| check(next(template.as_mut_ptr().cast())))
-    })
+    // SAFETY: the caller passed a writable C string, and `next` returns a descriptor for the program.
+    unsafe {
+        let (Some(given), Ok(suffix)) = (string(template), usize::try_from(suffix)) else { return next(template) };
+        let template = core::slice::from_raw_parts_mut(template.cast(), given.count_bytes() + 1);
+        let native = |template: &mut [u8]| check(next(template.as_mut_ptr().cast())).map(|number| fd(number));
+        answer(|| temporary::mkstemp(template, suffix, flags_of(flags), &native).map(Descriptor::number))
+    }
 }
 
 /// Before glibc 2.34 the real one is in librt, which may arrive only with a later `dlopen`. Linking
 /// librt here would load it, and libpthread, into every process.
-unsafe fn shm_open_without_librt(name: *const c_char, flags: c_int, mode: mode_t) -> c_int {
+unsafe fn shm_open_without_librt(given: *const c_char, flags: c_int, mode: mode_t) -> c_int {
     // SAFETY: the caller passed a name.
-    let path = unsafe { path_without_librt(name) };
-    let opened =
-        path.and_then(|path| rustix::fs::open(path.c_str(), flags_of(flags | O_NOFOLLOW | O_CLOEXEC), mode_of(mode)));
-    opened.map_or_else(
-        |errno| fail(if errno == Errno::ISDIR { Errno::INVAL } else { errno }),
-        rustix::fd::IntoRawFd::into_raw_fd,
-    )
-}
-
-/// The path that librt would give a name.
-pub unsafe fn path_without_librt(name: *const c_char) -> Result<logic::Path> {
-    // SAFETY: the caller passed a name.
-    unsafe { convert::string(name) }.and_then(logic::path_of_shm_open).ok_or(Errno::INVAL)
+    unsafe {
+        let Some(path) = string(given).and_then(logic::path_of_shm_open) else { return fail(Errno::INVAL) };
+        match check(open_plainly(path.c_str().as_ptr(), flags | O_NOFOLLOW | O_CLOEXEC, mode)) {
+            Err(Errno::ISDIR) => fail(Errno::INVAL),
+            result => result.unwrap_or(-1),
+        }
+    }
 }

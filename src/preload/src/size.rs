@@ -1,54 +1,20 @@
-//! `ftruncate`, `fallocate`, `posix_fallocate` and `lseek`.
+//! `ftruncate`, `fallocate` and `posix_fallocate`.
 
-use crate::convert::{descriptor, fail, preserving_errno};
+use crate::convert::{check, fd, keeping_errno, status};
 use core::ffi::c_int;
 use libc::off_t;
-use rustix::fd::BorrowedFd;
 use spill::Errno;
-use spill::hooks::{FAR, Sizing, after_seek, allocate, has_opened_shm, may_be_native, truncate};
-
-/// From this size on, any descriptor is looked at: it may have been inherited, or opened through a link.
-const LARGE: off_t = 8 << 20;
+use spill::calls::size as logic;
 
 hooks! {
-    fn [ftruncate, ftruncate64](fd: c_int, len: off_t) -> c_int,
-        or raw!(SYS_ftruncate, fd, len)
-        => |next| sizing(fd, len, |fd| truncate(fd, len), || next(fd, len), fail);
-    fn [fallocate, fallocate64](fd: c_int, mode: c_int, offset: off_t, len: off_t) -> c_int,
-        or raw!(SYS_fallocate, fd, mode, offset, len)
-        => |next| match mode {
-            0 => sizing(fd, len, |fd| allocate(fd, offset, len), || next(fd, mode, offset, len), fail),
-            _ => next(fd, mode, offset, len),
-        };
+    fn [ftruncate, ftruncate64](file: c_int, len: off_t) -> c_int,
+        or_call libc::SYS_ftruncate => |same, _| status(|| logic::truncate(fd(file), len, &|| check(same()).map(drop)));
+    fn [fallocate, fallocate64](file: c_int, mode: c_int, offset: off_t, len: off_t) -> c_int,
+        or_call libc::SYS_fallocate
+        => |same, _| status(|| logic::allocate(fd(file), mode, offset, len, &|| check(same()).map(drop)));
     // This one returns its error instead of setting errno.
-    fn [posix_fallocate, posix_fallocate64](fd: c_int, offset: off_t, len: off_t) -> c_int,
-        or_late libc::ENOSYS
-        => |next| sizing(fd, len, |fd| allocate(fd, offset, len), || next(fd, offset, len), Errno::raw_os_error);
-    fn [lseek, lseek64](fd: c_int, offset: off_t, whence: c_int) -> off_t,
-        or raw!(SYS_lseek, fd, offset, whence)
-        => |next| {
-            let reached = next(fd, offset, whence);
-            if offset >= FAR as off_t - 1 && may_be_native(fd) && reached > 0 && let Some(fd) = descriptor(fd) {
-                preserving_errno(|| after_seek(fd, reached as u64));
-            }
-            reached
-        };
-}
-
-#[inline]
-fn sizing(
-    fd: c_int,
-    len: off_t,
-    work: impl FnOnce(BorrowedFd) -> Sizing,
-    next: impl FnOnce() -> c_int,
-    fail: fn(Errno) -> c_int,
-) -> c_int {
-    match descriptor(fd)
-        .filter(|_| has_opened_shm() || len >= LARGE)
-        .map_or(Sizing::LeaveToLibc, |fd| preserving_errno(|| work(fd)))
-    {
-        Sizing::LeaveToLibc => next(),
-        Sizing::Done => 0,
-        Sizing::Failed(errno) => fail(errno),
-    }
+    fn [posix_fallocate, posix_fallocate64](file: c_int, offset: off_t, len: off_t) -> c_int, or_late libc::ENOSYS => |same, _| {
+        let native = || match same() { 0 => Ok(()), error => Err(Errno::from_raw_os_error(error)) };
+        keeping_errno(|| logic::allocate(fd(file), 0, offset, len, &native)).map_or_else(Errno::raw_os_error, |()| 0)
+    };
 }

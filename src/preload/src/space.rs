@@ -1,10 +1,9 @@
 //! `statfs` and `statvfs`. Their answer depends on who asks, so they need their return address.
 
-use crate::convert::{self, fail, preserving_errno};
+use crate::convert::{self, missing};
 use crate::next::Next;
 use core::ffi::{c_char, c_int, c_void};
-use spill::Errno;
-use spill::hooks::{Call, Space, Subject, enlarge};
+use spill::calls::space::{Call, Space, Subject, enlarge};
 
 /// Exports each spelling as two instructions, which add the return address as a third argument.
 macro_rules! asking_hooks {
@@ -22,7 +21,7 @@ macro_rules! asking_hooks {
             mod $name {
                 use super::*;
 
-                pub static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+                hook!(@next $name or_late);
 
                 pub unsafe extern "C" fn answer(subject: $argument, out: *mut $figures, caller: usize) -> c_int {
                     // SAFETY: the caller keeps the contract of the C function, which fills `out` if it succeeds.
@@ -33,7 +32,7 @@ macro_rules! asking_hooks {
                         if result == 0 && (*out).f_bfree == (*out).f_bavail {
                             let out = &mut *out;
                             let real = Space { block: out.f_frsize as u64, total: out.f_blocks, free: out.f_bavail };
-                            if let Some(space) = preserving_errno(|| enlarge($subject(subject)?, real, Call::$call, caller)) {
+                            if let Some(space) = $subject(subject).and_then(|it| enlarge(it, real, Call::$call, caller)) {
                                 (out.f_blocks, out.f_bfree, out.f_bavail) = (space.total, space.free, space.free);
                             }
                         }
@@ -58,8 +57,9 @@ unsafe fn of_path<'a>(path: *const c_char) -> Option<Subject<'a>> {
     unsafe { convert::string(path) }.map(Subject::Path)
 }
 
-fn of_descriptor<'a>(fd: c_int) -> Option<Subject<'a>> {
-    convert::descriptor(fd).map(Subject::Descriptor)
+unsafe fn of_descriptor<'a>(file: c_int) -> Option<Subject<'a>> {
+    // SAFETY: the caller passed a descriptor.
+    Some(Subject::Descriptor(unsafe { convert::fd(file) }))
 }
 
 /// The native call. A path and a descriptor arrive in the same register.
@@ -73,7 +73,7 @@ unsafe fn ask(next: &Next, call: Call, subject: usize, out: *mut c_void) -> c_in
             Some(next) => next(subject, out),
             None if call == Call::Statfs => raw!(SYS_statfs, subject, out),
             None if call == Call::Fstatfs => raw!(SYS_fstatfs, subject, out),
-            None => fail(Errno::NOSYS),
+            None => missing(),
         }
     }
 }

@@ -3,154 +3,62 @@
 //! Programs built against glibc before 2.33 call the `__xstat` spellings. On 64-bit systems every
 //! spelling fills the kernel's own structure.
 
-use crate::convert::{self, descriptor, errno, preserving_errno};
+use crate::convert::{check, fd, name, status};
 use core::ffi::{c_char, c_int, c_uint};
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, S_IFLNK, S_IFMT, S_IFREG};
-use rustix::fd::AsRawFd;
-use rustix::fs::{AtFlags, Statx};
+use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use rustix::fs::{Stat, Statx};
 use spill::Errno;
-use spill::hooks::{self as logic, Name};
+use spill::calls::pass;
+use spill::calls::stat::{self as logic, Answer};
 
-type Stat = libc::stat;
+type Path = *const c_char;
 
 hooks! {
-    fn [fstat, fstat64](fd: c_int, out: *mut Stat) -> c_int,
-        or raw!(SYS_fstat, fd, out)
-        => |next| of_descriptor(fd, out, next(fd, out));
-    fn [__fxstat, __fxstat64](version: c_int, fd: c_int, out: *mut Stat) -> c_int,
-        or { let _ = version; raw!(SYS_fstat, fd, out) }
-        => |next| of_descriptor(fd, out, next(version, fd, out));
-    fn [stat, stat64](path: *const c_char, out: *mut Stat) -> c_int,
-        or raw!(SYS_newfstatat, AT_FDCWD, path, out, 0)
-        => |next| of_path(AT_FDCWD, path, 0, out, || next(path, out));
-    fn [__xstat, __xstat64](version: c_int, path: *const c_char, out: *mut Stat) -> c_int,
-        or { let _ = version; raw!(SYS_newfstatat, AT_FDCWD, path, out, 0) }
-        => |next| of_path(AT_FDCWD, path, 0, out, || next(version, path, out));
-    fn [lstat, lstat64](path: *const c_char, out: *mut Stat) -> c_int,
+    fn [fstat, fstat64](file: c_int, out: *mut Stat) -> c_int, or_call libc::SYS_fstat => |same, _| of_descriptor(file, out, same);
+    fn [__fxstat, __fxstat64](_version: c_int, file: c_int, out: *mut Stat) -> c_int, or raw!(SYS_fstat, file, out)
+        => |same, _| of_descriptor(file, out, same);
+    fn [stat, stat64](path: Path, out: *mut Stat) -> c_int, or raw!(SYS_newfstatat, AT_FDCWD, path, out, 0)
+        => |same, _| of_path(AT_FDCWD, path, 0, out, same);
+    fn [__xstat, __xstat64](_version: c_int, path: Path, out: *mut Stat) -> c_int, or raw!(SYS_newfstatat, AT_FDCWD, path, out, 0)
+        => |same, _| of_path(AT_FDCWD, path, 0, out, same);
+    fn [lstat, lstat64](path: Path, out: *mut Stat) -> c_int, or raw!(SYS_newfstatat, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW)
+        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, same);
+    fn [__lxstat, __lxstat64](_version: c_int, path: Path, out: *mut Stat) -> c_int,
         or raw!(SYS_newfstatat, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW)
-        => |next| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, || next(path, out));
-    fn [__lxstat, __lxstat64](version: c_int, path: *const c_char, out: *mut Stat) -> c_int,
-        or { let _ = version; raw!(SYS_newfstatat, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW) }
-        => |next| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, || next(version, path, out));
-    fn [fstatat, fstatat64](at: c_int, path: *const c_char, out: *mut Stat, flags: c_int) -> c_int,
-        or raw!(SYS_newfstatat, at, path, out, flags)
-        => |next| of_path(at, path, flags, out, || next(at, path, out, flags));
-    fn [__fxstatat, __fxstatat64](version: c_int, at: c_int, path: *const c_char, out: *mut Stat, flags: c_int) -> c_int,
-        or { let _ = version; raw!(SYS_newfstatat, at, path, out, flags) }
-        => |next| of_path(at, path, flags, out, || next(version, at, path, out, flags));
-    fn [statx](at: c_int, path: *const c_char, flags: c_int, mask: c_uint, out: *mut Statx) -> c_int,
-        or raw!(SYS_statx, at, path, flags, mask, out)
-        => |next| of_path(at, path, flags, out, || next(at, path, flags, mask, out));
-}
-
-/// `struct stat` or `struct statx`.
-trait Record {
-    /// The file's type and link count, if it is on a file system with no disk.
-    fn diskless(&self) -> Option<(u32, u64)>;
-    fn set_links(&mut self, links: u64);
-    unsafe fn fill(out: *mut Self, name: Name, flags: AtFlags) -> c_int;
-}
-
-impl Record for Stat {
-    #[inline]
-    #[allow(clippy::useless_conversion, reason = "the count has 32 bits on aarch64")]
-    fn diskless(&self) -> Option<(u32, u64)> {
-        (libc::major(self.st_dev) == 0).then_some((self.st_mode & S_IFMT, self.st_nlink.into()))
-    }
-
-    fn set_links(&mut self, links: u64) {
-        self.st_nlink = links as _;
-    }
-
-    unsafe fn fill(out: *mut Self, name: Name, flags: AtFlags) -> c_int {
-        // SAFETY: the kernel checks the pointer.
-        unsafe { raw!(SYS_newfstatat, name.at.as_raw_fd(), name.path.as_ptr(), out, flags.bits()) }
-    }
-}
-
-impl Record for Statx {
-    #[inline]
-    fn diskless(&self) -> Option<(u32, u64)> {
-        (self.stx_dev_major == 0).then_some((u32::from(self.stx_mode) & S_IFMT, self.stx_nlink.into()))
-    }
-
-    fn set_links(&mut self, links: u64) {
-        self.stx_nlink = links as _;
-    }
-
-    unsafe fn fill(out: *mut Self, name: Name, flags: AtFlags) -> c_int {
-        let mask = libc::STATX_BASIC_STATS | libc::STATX_BTIME;
-        // SAFETY: the kernel checks the pointer.
-        unsafe { raw!(SYS_statx, name.at.as_raw_fd(), name.path.as_ptr(), flags.bits(), mask, out) }
-    }
+        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, same);
+    fn [fstatat, fstatat64](at: c_int, path: Path, out: *mut Stat, flags: c_int) -> c_int, or_call libc::SYS_newfstatat
+        => |same, _| of_path(at, path, flags, out, same);
+    fn [__fxstatat, __fxstatat64](_version: c_int, at: c_int, path: Path, out: *mut Stat, flags: c_int) -> c_int,
+        or raw!(SYS_newfstatat, at, path, out, flags) => |same, _| of_path(at, path, flags, out, same);
+    fn [statx](at: c_int, path: Path, flags: c_int, mask: c_uint, out: *mut Statx) -> c_int, or_call libc::SYS_statx
+        => |same, _| of_path(at, path, flags, out, same);
 }
 
 #[inline]
-unsafe fn of_descriptor(fd: c_int, out: *mut impl Record, result: c_int) -> c_int {
-    if result == 0 {
-        // SAFETY: the call has just filled it.
-        let out = unsafe { &mut *out };
-        if let Some((S_IFREG, links @ 0..=1)) = out.diskless()
-            && (links == 0 || logic::may_be_spilled(fd))
-            && let Some(names) = preserving_errno(|| logic::names(descriptor(fd)?))
-        {
-            out.set_links(names);
-        }
-    }
-    result
-}
-
-/// What a native result may have got wrong.
-#[derive(Clone, Copy, PartialEq)]
-enum Doubt {
-    /// It shows a symbolic link with a second name, as ours have.
-    OurLink,
-    /// It shows a file with no name, as a memfd is.
-    Memfd,
-    /// It may have followed one of our links to a spill file, or failed to follow one.
-    Followed,
+unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller passed a descriptor, and `out` is read only once the call has filled it.
+    unsafe { pass(fd(file), || check(native()).inspect(|_| logic::correct_open(fd(file), &mut *out)).unwrap_or(-1)) }
 }
 
 #[inline]
-unsafe fn of_path<R: Record>(
+unsafe fn of_path<A: Answer>(
     at: c_int,
-    path: *const c_char,
+    path: Path,
     flags: c_int,
-    out: *mut R,
-    next: impl Fn() -> c_int,
+    out: *mut A,
+    native: impl FnOnce() -> c_int,
 ) -> c_int {
-    // SAFETY: glibc gives each thread a valid errno. `out` is read only once filled, and `path` only
-    // once the kernel has accepted it.
+    // SAFETY: as above. Without AT_EMPTY_PATH, `path` is read only once the kernel has accepted it.
     unsafe {
-        let before = *libc::__errno_location();
-        let result = next();
-        let follows = flags & AT_SYMLINK_NOFOLLOW == 0;
-        let doubt = match (result == 0).then(|| (*out).diskless()) {
-            Some(Some((S_IFREG, 0..=1))) if path.is_null() || *path == 0 => return of_descriptor(at, out, result),
-            Some(Some((S_IFLNK, 2..))) => Doubt::OurLink,
-            Some(Some((S_IFREG, 0))) => Doubt::Memfd,
-            Some(Some((S_IFREG, 1))) if follows => Doubt::Followed,
-            None if follows && matches!(errno(), Errno::NOENT | Errno::ACCESS) => Doubt::Followed,
-            _ => return result,
-        };
-        let name = if doubt == Doubt::Followed { convert::maybe_shm_path(at, path) } else { convert::name(at, path) };
-        let Some(name) = name else { return result };
-        let Some(names) = preserving_errno(|| look_again(name, doubt, out)) else {
-            // If the link has just gone, the program must not be left with its description.
-            return if doubt == Doubt::OurLink { next() } else { result };
-        };
-        (*out).set_links(names);
-        *libc::__errno_location() = before;
-        0
+        if flags & AT_EMPTY_PATH != 0 && (path.is_null() || *path == 0) {
+            return of_descriptor(at, out, native);
+        }
+        status(|| match check(native()).map(|_| &*out) {
+            Err(Errno::FAULT) => Err(Errno::FAULT),
+            answer => match logic::correct(name(at, path), flags & AT_SYMLINK_NOFOLLOW == 0, answer) {
+                Some(corrected) => corrected.map(|corrected| out.write(corrected)),
+                None => answer.map(drop),
+            },
+        })
     }
-}
-
-/// Fills `out` anew if `name` has spilled, and returns its link count.
-unsafe fn look_again<R: Record>(name: Name, doubt: Doubt, out: *mut R) -> Option<u64> {
-    if doubt == Doubt::Followed && !logic::may_be_in_shm(name) {
-        return None;
-    }
-    // SAFETY: `out` is as good as the caller's.
-    let names = logic::stat_through(name, &|name, flags| unsafe { R::fill(out, name, flags) } == 0);
-    names.or_else(|| (doubt == Doubt::Memfd).then(|| logic::names_at(name))?)
 }

@@ -3,11 +3,13 @@
 //! Each layer uses only those below it, and `tests/layers.rs` holds the code to that:
 //!
 //! ```text
-//! ops      what each hooked call does, and the command's API
+//! calls    what each hooked call does
+//! report   the advice that is printed, and the command's API
+//! moving   moving an open file: the gates, the proof and the exchange
 //! backing  where the bytes go: a folder or a memfd
 //! keeper   the process that holds named memfds, and its clients
 //! process  this process's settings and its log
-//! shm      /dev/shm: names, links, segments, room and the lock
+//! shm      /dev/shm: what is in it, its links and room, and our descriptors of it
 //! policy   what spills and when (pure)
 //! format   what is stored: link targets, and the names of files and memfds (pure)
 //! sys      system calls, memory limits and text; the only `unsafe`
@@ -28,18 +30,20 @@
 extern crate alloc;
 
 mod backing;
+pub mod calls;
 mod format;
 mod keeper;
-mod ops;
+mod moving;
 mod policy;
 mod process;
+mod report;
 mod shm;
 #[allow(unsafe_code)]
 mod sys;
 #[cfg(test)]
 mod testing;
 
-pub use ops::{command, hooks};
+pub use report::command;
 pub use rustix::io::{Errno, Result};
 
 /// Prints a panic's message, which is all that can be done about one.

@@ -1,6 +1,6 @@
 //! What the unit tests share.
 
-use crate::policy::settings::{DEFAULTS, Settings};
+use crate::policy::settings::{DEFAULTS, Settings, VARIABLES};
 use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run.
@@ -11,6 +11,8 @@ pub fn seeded() -> Config {
 /// The settings that these variables give.
 pub fn settings(pairs: &[(&str, &[u8])]) -> Settings {
     let mut settings = DEFAULTS;
-    settings.read(|name| pairs.iter().find(|(key, _)| key.as_bytes() == name.to_bytes()).map(|(_, value)| *value));
+    for (name, value) in pairs {
+        settings.read(VARIABLES.iter().position(|variable| variable.name() == *name).unwrap(), value);
+    }
     settings
 }

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-const LAYERS: [&str; 8] = ["sys", "format", "policy", "shm", "process", "keeper", "backing", "ops"];
+const LAYERS: [&str; 10] =
+    ["sys", "format", "policy", "shm", "process", "keeper", "backing", "moving", "report", "calls"];
 
 /// The first name after each `crate::`, and each name in a `crate::{...}` list, in the files under `path`.
 fn names_used(path: &Path) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The kinds of memory that a segment can be on.
 
+use crate::shm::descriptors::Facts;
 use rustix::fs::StatFs;
 
 /// Where a spilled segment's bytes are.
@@ -24,6 +25,11 @@ impl Medium {
             Self::Hugetlbfs { .. } => "hugetlbfs",
             Self::Memfd => "memfd",
         }
+    }
+
+    /// What a descriptor's record says of it.
+    pub(crate) fn fact(self) -> Facts {
+        if self == Self::Memfd { Facts::MEMFD } else { Facts::SPILL_FILE }
     }
 
     /// A folder's medium, unless it is on a disk.

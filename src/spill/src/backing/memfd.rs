@@ -5,7 +5,7 @@ use super::{Attach, Failure, Medium, Request};
 use crate::format::{KeeperId, MemfdId, MemfdName, Spilled, Usage};
 use crate::keeper::KeeperDir;
 use crate::keeper::client::{self, Handover};
-use crate::shm::{self, Anchor, Link, Name, Permissions};
+use crate::shm::{self, Anchor, InShm, Link, Permissions};
 use crate::{Errno, Result, sys};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,7 +22,7 @@ pub fn create(request: &Request) -> core::result::Result<OwnedFd, Failure> {
 }
 
 /// Has a keeper hold a memfd that was made without one, and names it.
-pub fn name_memfd(memfd: BorrowedFd, id: u64, name: Name) -> core::result::Result<(), Failure> {
+pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> core::result::Result<(), Failure> {
     with_retries(|| {
         let handover = Handover::begin()?;
         if handover.dir.has_dropped(id) {
@@ -60,7 +60,7 @@ fn create_once(request: &Request) -> core::result::Result<OwnedFd, Failure> {
     let (dir, id) = (handover.dir, sys::random());
     let own_name = MemfdName { usage: request.usage, memfd: MemfdId { keeper: dir.0, id } };
     let mut memfd = fs::memfd_create(own_name.with_name(request.name.path.to_bytes()).c_str(), MemfdFlags::CLOEXEC)?;
-    handover.offer(id, memfd.as_fd(), request.usage.has(Usage::DIES_WITH_CREATOR))?;
+    handover.offer(id, memfd.as_fd(), request.usage.contains(Usage::DIES_WITH_CREATOR))?;
 
     // This is done while the keeper works. Reopening comes first, since the mode may forbid it.
     let flags = access_flags(request.flags) - OFlags::TRUNC - OFlags::LARGEFILE;

@@ -30,6 +30,11 @@ pub(super) fn claim(bytes: u64) -> Result<Option<shm::Lock>> {
     Ok(turn)
 }
 
+/// Fails with ENOMEM if `bytes` could not be claimed now.
+pub fn allows(bytes: u64) -> Result<()> {
+    if bytes < CHECK_EVERY { Ok(()) } else { claim(bytes).map(drop) }
+}
+
 /// Waits for the memory of segments that have just been removed. Natively `unlink` frees it before it
 /// returns, but a keeper does so a moment later.
 #[inline(never)]

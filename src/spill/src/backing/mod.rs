@@ -12,6 +12,7 @@ pub use crate::keeper::client::Attach;
 pub use growth::Growth;
 pub use medium::Medium;
 pub use memfd::{create_nameless, name_memfd};
+pub use memory_limit::allows as memory_allows;
 pub use request::{Failure, Request};
 
 use crate::format::{Spilled, Target};
@@ -25,7 +26,7 @@ use rustix::fd::OwnedFd;
 use rustix::fs::OFlags;
 
 /// Makes the segment on the first backing that will have it. The descriptor is close-on-exec.
-pub fn create(request: &Request) -> core::result::Result<OwnedFd, Failure> {
+pub fn create(request: &Request) -> core::result::Result<(OwnedFd, Medium), Failure> {
     static WARNED: Once = Once::new();
     let name = request.name;
     for (at, path) in settings::get().folders.items().enumerate() {
@@ -37,9 +38,9 @@ pub fn create(request: &Request) -> core::result::Result<OwnedFd, Failure> {
             made = folder::create(path, request);
         }
         match made {
-            Ok(fd) => {
+            Ok(made) => {
                 info!("{name} spilled to {}", Escaped(path));
-                return Ok(fd);
+                return Ok(made);
             }
             Err(Unfit::Request(failure)) => return Err(failure),
             Err(unfit) if unfit != Unfit::Hugetlbfs && WARNED.first(at) => {
@@ -48,8 +49,7 @@ pub fn create(request: &Request) -> core::result::Result<OwnedFd, Failure> {
             Err(unfit) => debug!("{name} skips {}, which {unfit}", Escaped(path)),
         }
     }
-    let made = memfd::create(request);
-    made.inspect(|_| info!("{name} spilled to memfd"))
+    memfd::create(request).map(|fd| (fd, Medium::Memfd)).inspect(|_| info!("{name} spilled to memfd"))
 }
 
 /// Opens the memory behind a link, close-on-exec, with the lowest free descriptor.

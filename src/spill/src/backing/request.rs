@@ -3,7 +3,7 @@
 use super::Medium;
 use crate::Errno;
 use crate::format::Usage;
-use crate::shm::{Anchor, Name, Permissions};
+use crate::shm::{Anchor, InShm, Permissions};
 use rustix::fd::BorrowedFd;
 use rustix::fs::OFlags;
 
@@ -13,7 +13,7 @@ pub type TakeOver<'a> = &'a dyn Fn(BorrowedFd, Medium, &Anchor) -> Result<(), Fa
 /// A segment to be made.
 pub struct Request<'a> {
     /// The name that it gets.
-    pub name: Name<'a>,
+    pub name: InShm<'a>,
     /// What may be assumed of it.
     pub usage: Usage,
     /// The access mode and status flags.

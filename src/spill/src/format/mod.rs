@@ -12,5 +12,5 @@ mod usage;
 
 pub use hash::Hash;
 pub use names::{KeeperId, MemfdId, MemfdName, SpillFileName, Spilled, without_deleted};
-pub use target::{Target, may_be_target};
+pub use target::Target;
 pub use usage::Usage;

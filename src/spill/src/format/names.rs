@@ -25,7 +25,7 @@ pub struct MemfdId {
     pub id: u64,
 }
 
-/// A spill file's name: `shmspill-1-USAGE-SHM-FOLDER-PID-STAMP-ID`.
+/// A spill file's name: `shmspill-1-USAGE-SHM-FOLDER-CREATOR-STAMP-ID`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpillFileName {
     /// What is known of its use.
@@ -34,8 +34,8 @@ pub struct SpillFileName {
     pub shm: u32,
     /// The identity of the folder that holds it.
     pub folder: u32,
-    /// Its creator's pid if it dies with that, or its creator's user if it is [`Usage::UNLISTED`].
-    pub pid: u32,
+    /// Its creator's pid if it dies with that, or its creator's user if it is [`Usage::CONCEALED`].
+    pub creator: u32,
     /// A hash that tells the creator from a later process with the same pid.
     pub stamp: u32,
     /// Random.
@@ -84,16 +84,23 @@ impl Display for KeeperId {
 impl SpillFileName {
     /// Reads such a name.
     pub fn parse(name: &[u8]) -> Option<Self> {
-        let [usage, shm, folder, pid, stamp, id] = fields(name.strip_prefix(FILE.as_bytes())?)?;
-        let [shm, folder, pid, stamp] = [shm, folder, pid, stamp].map(|field| field.try_into().ok());
-        Some(Self { usage: Usage(usage.try_into().ok()?), shm: shm?, folder: folder?, pid: pid?, stamp: stamp?, id })
+        let [usage, shm, folder, creator, stamp, id] = fields(name.strip_prefix(FILE.as_bytes())?)?;
+        let [shm, folder, creator, stamp] = [shm, folder, creator, stamp].map(|field| field.try_into().ok());
+        Some(Self {
+            usage: Usage::from_bits_retain(usage.try_into().ok()?),
+            shm: shm?,
+            folder: folder?,
+            creator: creator?,
+            stamp: stamp?,
+            id,
+        })
     }
 }
 
 impl Display for SpillFileName {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Self { usage, shm, folder, pid, stamp, id } = self;
-        write!(f, "{FILE}{:x}-{shm:x}-{folder:x}-{pid:x}-{stamp:x}-{id:x}", usage.0)
+        let Self { usage, shm, folder, creator, stamp, id } = self;
+        write!(f, "{FILE}{:x}-{shm:x}-{folder:x}-{creator:x}-{stamp:x}-{id:x}", usage.bits())
     }
 }
 
@@ -101,12 +108,15 @@ impl MemfdName {
     /// Reads such a name.
     pub fn parse(name: &[u8]) -> Option<Self> {
         let [usage, scope, token, id] = fields(split_once(name.strip_prefix(FILE.as_bytes())?, b':')?.0)?;
-        Some(Self { usage: Usage(usage.try_into().ok()?), memfd: MemfdId { keeper: KeeperId { scope, token }, id } })
+        Some(Self {
+            usage: Usage::from_bits_retain(usage.try_into().ok()?),
+            memfd: MemfdId { keeper: KeeperId { scope, token }, id },
+        })
     }
 
     /// The full name. The segment's own is added for people who read `/proc/PID/maps`.
     pub fn with_name(self, name: &[u8]) -> Text<200> {
-        let mut full: Text<200> = text!("{FILE}{:x}-{}-{:x}:", self.usage.0, self.memfd.keeper, self.memfd.id);
+        let mut full: Text<200> = text!("{FILE}{:x}-{}-{:x}:", self.usage.bits(), self.memfd.keeper, self.memfd.id);
         full.push(&name[..name.len().min(128)]);
         full
     }

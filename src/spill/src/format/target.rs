@@ -23,12 +23,6 @@ pub enum Target<'a> {
     },
 }
 
-/// Whether a link's text may be one of ours. `is_whole` is false if only its start is known.
-#[inline]
-pub fn may_be_target(text: &[u8], is_whole: bool) -> bool {
-    text.starts_with(b"/") && (!is_whole || Target::parse(text).is_some())
-}
-
 impl<'a> Target<'a> {
     /// Reads a link's text, if it is one of ours.
     pub fn parse(text: &'a [u8]) -> Option<Self> {

@@ -8,11 +8,11 @@ fn memfd() -> impl Strategy<Value = MemfdId> {
 }
 
 fn file_name() -> impl Strategy<Value = SpillFileName> {
-    any::<(u8, [u32; 4], u64)>().prop_map(|(usage, [shm, folder, pid, stamp], id)| SpillFileName {
-        usage: Usage(usage),
+    any::<(u8, [u32; 4], u64)>().prop_map(|(usage, [shm, folder, creator, stamp], id)| SpillFileName {
+        usage: Usage::from_bits_retain(usage),
         shm,
         folder,
-        pid,
+        creator,
         stamp,
         id,
     })
@@ -22,7 +22,8 @@ fn file_name() -> impl Strategy<Value = SpillFileName> {
 fn version_1_stays_readable() {
     let memfd = MemfdId { keeper: KeeperId { scope: 0xa, token: 0xb }, id: 0xc };
     assert_eq!(Target::parse(b"/proc/12/cwd/1-a-b/c"), Some(Target::Memfd { pid: 12, memfd }));
-    let file_name = SpillFileName { usage: Usage(0xf), shm: 1, folder: 2, pid: 3, stamp: 4, id: 5 };
+    let file_name =
+        SpillFileName { usage: Usage::from_bits_retain(0xf), shm: 1, folder: 2, creator: 3, stamp: 4, id: 5 };
     assert_eq!(Target::parse(b"/spill/shmspill-1-f-1-2-3-4-5"), Some(Target::File { folder: b"/spill/", file_name }));
     assert_eq!(
         MemfdName::parse(b"shmspill-1-1-a-b-c:/dev/shm/psm_a"),
@@ -58,7 +59,7 @@ proptest! {
 
     #[test]
     fn memfd_names_come_back_whatever_the_name(memfd in memfd(), usage in any::<u8>(), name in "[^\\x00]{0,300}") {
-        let label = MemfdName { usage: Usage(usage), memfd };
+        let label = MemfdName { usage: Usage::from_bits_retain(usage), memfd };
         let text = label.with_name(name.as_bytes());
         prop_assert!(!text.is_cut());
         prop_assert_eq!(MemfdName::parse(text.bytes()), Some(label));

@@ -44,7 +44,8 @@ struct Sweep<'a> {
 
 impl Sweep<'_> {
     fn visit(&mut self, entry: &CStr, kind: FileType) {
-        let (name, entry) = (Name { at: self.lock.folder(), path: entry }, entry.to_bytes());
+        let Some(path) = shm::path_of_shm_open(entry) else { return };
+        let (Some(name), entry) = (shm::locate(Name::new(path.c_str())), entry.to_bytes()) else { return };
         if kind == FileType::Directory {
             if let Some(dir) = KeeperDir::named(entry) {
                 dir.remove_if_abandoned(&mut || (self.confirm)(shm::PREFIX, entry));

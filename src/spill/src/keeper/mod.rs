@@ -14,4 +14,4 @@ mod wait;
 
 pub use folder::KeeperDir;
 pub use protocol::Message;
-pub use server::take_over_if_asked;
+pub use server::{NAME, take_over_if_asked};

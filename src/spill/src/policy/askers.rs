@@ -5,14 +5,16 @@
 
 use super::glob;
 use crate::sys::text::{contains, split_path};
+use core::ffi::CStr;
 
 /// The module that every `import vllm` reads. Without a GPU, vLLM loads no extension of its own.
-pub const VLLM_MODULE: &str = "env_override.";
+pub const VLLM_MODULE: &CStr = c"/env_override.";
 
 /// Whether this is vLLM's [`VLLM_MODULE`], as source or compiled.
 pub fn is_vllm_module(path: &[u8]) -> bool {
     let (folder, file) = split_path(path);
-    file.starts_with(VLLM_MODULE.as_bytes()) && (folder.ends_with(b"/vllm/") || folder.ends_with(b"/vllm/__pycache__/"))
+    file.starts_with(&VLLM_MODULE.to_bytes()[1..])
+        && (folder.ends_with(b"/vllm/") || folder.ends_with(b"/vllm/__pycache__/"))
 }
 
 /// The function that asked.
@@ -53,13 +55,13 @@ impl Signs {
         self.has_torch |= file.starts_with(b"libtorch");
     }
 
-    /// Whether the call is that of a program whose segments will spill.
-    pub fn is_asker(&self, call: Call, has_imported_vllm: bool) -> bool {
+    /// Whether the call is that of a program whose segments will spill. vLLM's do not if `/dev/shm` `is_ample`.
+    pub fn is_asker(&self, call: Call, has_imported_vllm: bool, is_ample: bool) -> bool {
         match call {
             _ if self.from_open_mpi => true,
             _ if self.from_other_library => false,
             Call::Fstatvfs => self.from_raylet || self.has_ray,
-            Call::Statvfs => self.has_vllm || has_imported_vllm && self.has_torch,
+            Call::Statvfs => !is_ample && (self.has_vllm || has_imported_vllm && self.has_torch),
             Call::Statfs | Call::Fstatfs => false,
         }
     }
@@ -73,7 +75,7 @@ mod tests {
         let mut signs = Signs::default();
         signs.add(caller.as_bytes(), true);
         signs.add(loaded.as_bytes(), false);
-        signs.is_asker(call, false)
+        signs.is_asker(call, false, false)
     }
 
     #[test]

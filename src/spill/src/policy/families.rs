@@ -1,9 +1,9 @@
-//! The exceptions: programs whose segments spill as they are made.
+//! The known programs.
 //!
-//! Any other file stays in `/dev/shm` until it is given a size that does not fit. A program needs a
-//! row only if that is too late for it: it shares a segment before sizing it, sizes it by `write`,
-//! or grows it later. NCCL and PyTorch have rows because what is known of them makes them faster.
-//! The other rows also serve systems without leases, where nothing else can move.
+//! Any other segment stays in `/dev/shm` until it gets a size that does not fit. A program needs a row
+//! only if that is too late for it: it shares a segment before sizing it, sizes it by `write`, or grows
+//! it later. Its segments then spill as they are made. The rows with [`Usage::SIZED_FIRST`] are there
+//! for speed, and for systems without leases, where nothing else can move.
 
 use super::glob;
 use crate::format::Usage;
@@ -31,24 +31,22 @@ pub struct Family {
     mkstemp: &'static [&'static str],
     /// What may be assumed of its segments.
     pub usage: Usage,
-    /// It never grows a segment, so a small one can stay in `/dev/shm` for good.
-    pub never_grows: bool,
 }
 
-const ROW: Family = Family { shm_open: &[], open: &[], mkstemp: &[], usage: Usage::NONE, never_grows: false };
-const FILLED: Usage = Usage::SIZED_FIRST.with(Usage::FILLED);
+const ROW: Family = Family { shm_open: &[], open: &[], mkstemp: &[], usage: Usage::empty() };
+const FILLED: Usage = Usage::SIZED_FIRST.union(Usage::FILLED);
 
 /// The table. The first row that matches counts.
 const FAMILIES: &[Family] = &[
     // NCCL
     Family {
-        shm_open: &["nccl-*"],
+        shm_open: &["nccl-shm-send-*", "nccl-shm-recv-*"],
         mkstemp: &["nccl-??????"],
-        usage: FILLED.with(Usage::DIES_WITH_CREATOR).with(Usage::MAPPED_ONLY),
+        usage: FILLED.union(Usage::DIES_WITH_CREATOR).union(Usage::MAPPED_ONLY),
         ..ROW
     },
     // PyTorch
-    Family { shm_open: &["torch_[0-9]*"], usage: FILLED, never_grows: true, ..ROW },
+    Family { shm_open: &["torch_[0-9]*"], usage: FILLED, ..ROW },
     // Extensions of PyTorch
     Family { shm_open: &["torch_*"], usage: Usage::SIZED_FIRST, ..ROW },
     // Python SharedMemory
@@ -56,7 +54,7 @@ const FAMILIES: &[Family] = &[
     // Python multiprocessing
     Family { shm_open: &["pym-*"], open: &["pym-[0-9]*-????????"], ..ROW },
     // joblib
-    Family { open: &["joblib_memmapping_folder_[0-9]*/*"], usage: Usage::STREAMED, ..ROW },
+    Family { open: &["joblib_memmapping_folder_[0-9]*/*"], usage: Usage::WRITTEN, ..ROW },
     // vLLM
     Family {
         shm_open: &["vllm_*", "VLLM_OBJECT_STORAGE_*"],
@@ -97,7 +95,7 @@ impl Family {
         match created_by {
             CreatedBy::ShmOpen => self.shm_open,
             CreatedBy::Mkstemp => self.mkstemp,
-            CreatedBy::OpenOneWay if !self.usage.has(Usage::STREAMED) => &[],
+            CreatedBy::OpenOneWay if !self.usage.contains(Usage::WRITTEN) => &[],
             CreatedBy::OpenReadWrite | CreatedBy::OpenOneWay => self.open,
         }
     }
@@ -109,48 +107,17 @@ pub fn find(name: &[u8], created_by: CreatedBy) -> Option<&'static Family> {
     FAMILIES.iter().find(|family| family.globs(created_by).iter().any(fits))
 }
 
-/// Whether any family makes this name, in any way.
-pub fn has(name: &[u8]) -> bool {
-    [CreatedBy::ShmOpen, CreatedBy::Mkstemp, CreatedBy::OpenReadWrite].iter().any(|&way| find(name, way).is_some())
-}
-
-/// Whether a file name that starts with these bytes may matter to us. Every `open` asks, so it is one look-up.
-#[inline]
-pub fn may_match(first: u8, second: u8) -> bool {
-    const fn add(table: &mut [u32; 32], globs: &[&str]) {
-        let mut at = 0;
-        while at < globs.len() {
-            let glob = globs[at].as_bytes();
-            table[glob[0] as usize % 32] |= 1 << (glob[1] % 32);
-            at += 1;
-        }
-    }
-    const SECOND_BY_FIRST: [u32; 32] = {
-        let (mut table, mut row) = ([0; 32], 0);
-        add(&mut table, &[super::askers::VLLM_MODULE]);
-        while row < FAMILIES.len() {
-            add(&mut table, FAMILIES[row].shm_open);
-            add(&mut table, FAMILIES[row].open);
-            add(&mut table, FAMILIES[row].mkstemp);
-            row += 1;
-        }
-        table
-    };
-    SECOND_BY_FIRST[usize::from(first) % 32] >> (second % 32) & 1 == 1
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use CreatedBy::*;
 
     #[test]
-    fn every_glob_finds_its_own_row_and_passes_the_quick_filter() {
+    fn every_glob_finds_its_own_row() {
         for family in FAMILIES {
             for way in [ShmOpen, Mkstemp, OpenReadWrite] {
                 for glob in family.globs(way) {
                     let name = glob.replace("[0-9]", "7").replace(['*', '?'], "x").into_bytes();
-                    assert!(may_match(name[0], name[1]), "{glob}");
                     assert_eq!(find(&name, way).map(|found| found.globs(way)), Some(family.globs(way)), "{glob}");
                 }
             }
@@ -162,5 +129,6 @@ mod tests {
         for name in ["nccl-logs.zip", "nccl-backup", "torch_features.npz", "vllm_cache.db", "psm_notes", "osc_sm.txt"] {
             assert!(find(name.as_bytes(), OpenReadWrite).or(find(name.as_bytes(), OpenOneWay)).is_none(), "{name}");
         }
+        assert!(find(b"nccl-timings", ShmOpen).is_none());
     }
 }

@@ -2,12 +2,14 @@
 
 use super::families::{self, CreatedBy};
 use super::glob;
-use super::settings::{DEFAULTS, Settings, Switch};
+use super::settings::{Settings, Switch};
 use crate::format::Usage;
 use core::fmt::{self, Display, Formatter};
 
 /// From this size on, a segment gains more from huge pages than spilling costs.
 const WORTH_SPILLING: u64 = 2 << 20;
+/// With less than this free, `/dev/shm` is small, unless `SHMSPILL_MIN_FREE` says otherwise.
+const MIN_FREE: u64 = 1 << 30;
 
 /// Why a file stays in `/dev/shm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +32,12 @@ impl Display for Stay {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Off => "SHMSPILL_MODE is off",
-            Self::Unlisted => "no known program uses this name, so it spills only if its size does not fit",
+            Self::Unlisted => {
+                "no known program uses this name, so it spills only if it is shared memory that does not fit"
+            }
             Self::Excluded => "SHMSPILL_NAMES excludes it",
             Self::Reserved => "semaphores never spill",
-            Self::Ample => "/dev/shm has at least SHMSPILL_MIN_FREE free",
+            Self::Ample => "/dev/shm is large enough (see SHMSPILL_MIN_FREE)",
             Self::MaybeSmall => "it spills only if it turns out to be large",
         })
     }
@@ -46,6 +50,8 @@ pub struct Room {
     pub total: u64,
     /// What is not allocated.
     pub free: u64,
+    /// Whether it is about half of the machine's memory or more, as a host's `/dev/shm` is.
+    pub is_host_sized: bool,
 }
 
 impl Room {
@@ -55,8 +61,17 @@ impl Room {
     }
 
     /// Whether so little is free that a few sparse files could overflow it together.
-    pub fn is_small(self, settings: &Settings) -> bool {
-        self.free < settings.min_free.max(DEFAULTS.min_free)
+    pub fn is_easily_overflowed(self) -> bool {
+        self.free < MIN_FREE
+    }
+
+    /// Whether a segment that can never move may be left to it. Its size is unknown, so that takes a lot.
+    pub fn is_ample(self, settings: &Settings) -> bool {
+        !self.is_small(settings) && (self.is_host_sized || settings.min_free.is_some())
+    }
+
+    fn is_small(self, settings: &Settings) -> bool {
+        self.free < settings.min_free.unwrap_or(MIN_FREE)
     }
 
     fn is_quarter_full(self) -> bool {
@@ -69,7 +84,7 @@ impl Room {
 pub struct Listing {
     /// What may be assumed of it.
     pub usage: Usage,
-    /// It may stay in `/dev/shm` if its size turns out to be small.
+    /// It can move when it is sized, so it need not spill before.
     pub small_may_stay: bool,
 }
 
@@ -96,28 +111,31 @@ pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy) -> Resul
         glob => glob::matches(glob, name),
     });
     match families::find(name, created_by) {
-        Some(family) => Ok(Listing { usage: family.usage, small_may_stay: family.never_grows && !is_listed }),
+        Some(family) => {
+            Ok(Listing { usage: family.usage, small_may_stay: family.usage.contains(Usage::SIZED_FIRST) && !is_listed })
+        }
         None if is_listed => Ok(Listing::default()),
         None => Err(Stay::Unlisted),
     }
 }
 
-/// Whether a listed name spills as it is made. Its size is unknown then, so the test is whether
-/// `/dev/shm` is small: waiting until it is full would leave semaphores nothing.
+/// Whether a listed name spills as it is made.
 pub fn at_creation(settings: &Settings, listing: Listing, room: Room) -> Result<(), Stay> {
     match settings.mode {
         Switch::Off => Err(Stay::Off),
         Switch::On => Ok(()),
         Switch::Auto if settings.spills_everything() => Ok(()),
-        Switch::Auto if room.free >= settings.min_free => Err(Stay::Ample),
-        Switch::Auto if listing.small_may_stay && !room.is_quarter_full() => Err(Stay::MaybeSmall),
+        Switch::Auto if room.is_ample(settings) => Err(Stay::Ample),
+        Switch::Auto if listing.small_may_stay && !(room.is_small(settings) && room.is_quarter_full()) => {
+            Err(Stay::MaybeSmall)
+        }
         Switch::Auto => Ok(()),
     }
 }
 
 /// Whether a segment that stayed as [`Stay::MaybeSmall`] should move at this size, even though it fits.
-pub fn prefers_to_move(settings: &Settings, listing: Listing, room: Room, size: u64) -> bool {
-    listing.small_may_stay && room.free < settings.min_free && (size >= WORTH_SPILLING || room.is_quarter_full())
+pub fn prefers_to_move(settings: &Settings, room: Room, size: u64) -> bool {
+    room.is_small(settings) && (size >= WORTH_SPILLING || room.is_quarter_full())
 }
 
 #[cfg(test)]
@@ -128,7 +146,7 @@ mod tests {
     const MIB: u64 = 1 << 20;
 
     fn room(total: u64, free: u64) -> Room {
-        Room { total: total * MIB, free: free * MIB }
+        Room { total: total * MIB, free: free * MIB, is_host_sized: total >= 8192 }
     }
 
     fn new_segment(settings: &Settings, name: &str, room: Room) -> Result<(), Stay> {
@@ -136,9 +154,14 @@ mod tests {
     }
 
     #[test]
-    fn a_known_segment_spills_only_below_the_minimum_unless_the_settings_say_otherwise() {
-        assert_eq!(new_segment(&DEFAULTS, "psm_a", room(2048, 1023)), Ok(()));
-        assert_eq!(new_segment(&DEFAULTS, "psm_a", room(2048, 1024)), Err(Stay::Ample));
+    fn a_segment_that_cannot_move_spills_unless_shm_is_a_hosts_or_the_settings_say_otherwise() {
+        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(4096, 4096)), Ok(()));
+        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(8192, 1023)), Ok(()));
+        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(8192, 1024)), Err(Stay::Ample));
+        assert_eq!(
+            new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"1g")]), "vllm_a", room(2048, 1024)),
+            Err(Stay::Ample)
+        );
         assert_eq!(new_segment(&settings(&[("SHMSPILL_MODE", b"always")]), "psm_a", room(2048, 2048)), Ok(()));
         assert_eq!(new_segment(&settings(&[("SHMSPILL_NAMES", b"**")]), "mine", room(2048, 2048)), Ok(()));
         assert_eq!(new_segment(&settings(&[("SHMSPILL_MODE", b"off")]), "psm_a", room(64, 0)), Err(Stay::Off));
@@ -159,13 +182,12 @@ mod tests {
     }
 
     #[test]
-    fn a_small_pytorch_segment_stays_until_a_quarter_is_used() {
-        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 49)), Err(Stay::MaybeSmall));
+    fn a_small_segment_that_is_sized_first_stays_until_a_quarter_is_used() {
+        assert_eq!(new_segment(&DEFAULTS, "psm_a", room(64, 49)), Err(Stay::MaybeSmall));
         assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 48)), Ok(()));
-        let torch = listing(&DEFAULTS, b"torch_1_2_3", CreatedBy::ShmOpen).unwrap();
-        assert!(!prefers_to_move(&DEFAULTS, torch, room(64, 64), 2 * MIB - 1));
-        assert!(prefers_to_move(&DEFAULTS, torch, room(64, 64), 2 * MIB));
-        assert!(!prefers_to_move(&DEFAULTS, torch, room(2048, 2048), 500 * MIB));
+        assert!(!prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB - 1));
+        assert!(prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB));
+        assert!(!prefers_to_move(&DEFAULTS, room(2048, 2048), 500 * MIB));
     }
 
     #[test]

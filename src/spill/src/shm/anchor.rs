@@ -3,11 +3,11 @@
 //! The segment's name is a hard link to the anchor. So publishing a name is one atomic step, and
 //! however the name is later renamed or removed, the anchor's link count says whether it still exists.
 
-use super::Name;
+use super::locate::InShm;
 use crate::format::Target;
 use crate::sys::text::Path;
 use crate::{Errno, Result, sys};
-use rustix::fs::{self, AtFlags, CWD, FileType, RenameFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, RenameFlags, Stat};
 
 /// An anchor's path.
 pub struct Anchor(pub Path);
@@ -19,18 +19,18 @@ impl Anchor {
     }
 
     /// Gives the segment a name. Fails with EEXIST if that is taken.
-    pub fn publish(&self, name: Name) -> Result<()> {
+    pub fn publish(&self, name: InShm) -> Result<()> {
         fs::linkat(CWD, self.0.c_str(), name.at, name.path, AtFlags::empty())
     }
 
-    /// Takes the name away from `old`, the file or link that has it, in one step. Fails with ENOENT,
-    /// and changes nothing, if the name has been removed or replaced meanwhile.
-    pub fn publish_over(&self, name: Name, old: &Stat) -> Result<()> {
+    /// Takes a name away from the file or link that has it, in one step. `is_expected` is then shown what
+    /// that was. If it says no, the name is given back, and this fails with ENOENT.
+    pub fn publish_over(&self, name: InShm, is_expected: &dyn Fn(&Stat) -> bool) -> Result<()> {
         let staged = self.staged();
-        self.publish(Name::new(staged.c_str()))?;
+        fs::link(self.0.c_str(), staged.c_str())?;
         let exchange = || fs::renameat_with(CWD, staged.c_str(), name.at, name.path, RenameFlags::EXCHANGE);
         let outcome = match exchange() {
-            Ok(()) if fs::lstat(staged.c_str()).is_ok_and(|taken| sys::is_same_file(&taken, old)) => Ok(()),
+            Ok(()) if fs::lstat(staged.c_str()).is_ok_and(|taken| is_expected(&taken)) => Ok(()),
             Ok(()) => exchange().and(Err(Errno::NOENT)),
             // gVisor cannot exchange.
             Err(Errno::INVAL | Errno::NOSYS) => fs::renameat(CWD, staged.c_str(), name.at, name.path),
@@ -55,10 +55,9 @@ impl Anchor {
         matches!(self.names(), Ok(0) | Err(Errno::NOENT))
     }
 
-    /// Whether its only name is the temporary one of [`Self::publish_over`].
-    pub fn is_only_staged(&self) -> bool {
-        let is_link = |staged: Stat| FileType::from_raw_mode(staged.st_mode) == FileType::Symlink;
-        self.names() == Ok(1) && fs::lstat(self.staged().c_str()).is_ok_and(is_link)
+    /// Whether [`Self::publish_over`] is at work, or was killed.
+    pub fn is_staged(&self) -> bool {
+        fs::lstat(self.staged().c_str()).is_ok()
     }
 
     /// Removes the anchor, and leaves its names.
@@ -66,7 +65,8 @@ impl Anchor {
         let _ = fs::unlink(self.0.c_str());
     }
 
-    fn staged(&self) -> Path {
+    /// The temporary name of [`Self::publish_over`].
+    pub fn staged(&self) -> Path {
         let mut path = self.0.clone();
         path.push(b".new");
         path

@@ -1,9 +1,9 @@
 //! The lock on `/dev/shm`.
 
-use super::PATH;
+use super::name::PATH;
 use crate::{Errno, Result, sys};
 use core::time::Duration;
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::OwnedFd;
 use rustix::fs::{self, CWD, FlockOperation};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -30,11 +30,6 @@ impl Lock {
             locked != Err(Errno::WOULDBLOCK)
         });
         if is_answered { locked.map(|()| Self(folder)) } else { Err(Errno::TIMEDOUT) }
-    }
-
-    /// The open folder.
-    pub fn folder(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 

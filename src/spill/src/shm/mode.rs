@@ -3,7 +3,9 @@
 //! Asking for the umask would mean changing it, under other threads' feet. Making a real file in the
 //! name's folder gives the answer, default ACLs and setgid folders included, and checks our right to.
 
-use super::{HIDDEN, Name};
+use super::locate::InShm;
+use super::name::HIDDEN;
+use crate::sys::text::{Text, text};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
@@ -44,18 +46,20 @@ impl Permissions {
 
     /// Those that `open` would give `name`, were it created with `mode`.
     #[inline(never)]
-    pub fn for_new(name: Name, mode: Mode) -> Result<Self> {
-        let mut path = name.folder();
-        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-        let probe = match fs::openat(name.at, path.c_str(), flags | OFlags::TMPFILE, mode) {
-            // gVisor has no nameless files.
-            Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::INVAL) => {
-                path.append(format_args!("/{HIDDEN}probe-{:x}", sys::random()));
-                let named = fs::openat(name.at, path.c_str(), flags | OFlags::CREATE | OFlags::EXCL, mode);
-                named.inspect(|_| _ = fs::unlinkat(name.at, path.c_str(), AtFlags::empty()))
-            }
-            nameless => nameless,
-        };
+    pub fn for_new(name: InShm, mode: Mode) -> Result<Self> {
+        let (folder, flags) = (name.split().0, OFlags::WRONLY | OFlags::CLOEXEC);
+        let probe =
+            match sys::with_path(&[folder, b"."], |path| fs::openat(name.at, path, flags | OFlags::TMPFILE, mode)) {
+                // gVisor has no nameless files.
+                Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::INVAL) => {
+                    let hidden: Text<40> = text!("{HIDDEN}probe-{:x}", sys::random());
+                    sys::with_path(&[folder, hidden.bytes()], |path| {
+                        let named = fs::openat(name.at, path, flags | OFlags::CREATE | OFlags::EXCL, mode);
+                        named.inspect(|_| _ = fs::unlinkat(name.at, path, AtFlags::empty()))
+                    })
+                }
+                nameless => nameless,
+            };
         Self::of_open(probe?)
     }
 

@@ -1,8 +1,8 @@
 //! How much room a file system has.
 
-use super::PATH;
+use super::name::PATH;
 use crate::policy::placement::Room;
-use crate::{Errno, Result};
+use crate::{Errno, Result, sys};
 use rustix::fs::{self, StatFs};
 
 /// The room in `/dev/shm`, or EROFS if no name can be made there.
@@ -14,5 +14,11 @@ pub fn in_shm() -> Result<Room> {
 /// Turns blocks into bytes. A file system that was mounted without a limit says that it has none.
 pub fn of(space: &StatFs) -> Room {
     let bytes = |blocks: u64| if space.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(space.f_bsize as u64) };
-    Room { total: bytes(space.f_blocks), free: bytes(space.f_bavail) }
+    let total = bytes(space.f_blocks);
+    // A host's /dev/shm has half of the memory, as that was at boot. One under 1 GiB is small on any machine.
+    Room {
+        total,
+        free: bytes(space.f_bavail),
+        is_host_sized: total >= 1 << 30 && total >= sys::machine_memory() / 16 * 7,
+    }
 }

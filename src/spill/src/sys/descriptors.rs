@@ -1,10 +1,10 @@
 //! This process's descriptors.
 
-use super::text::{LongPath, Path, Text, number, text};
-use super::{list, read_link, read_link_into};
-use crate::{Errno, Result};
+use super::text::{Path, Text, number, text};
+use super::{list, read_link};
+use crate::Result;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::{self, DupFlags, FdFlags};
 
@@ -12,13 +12,57 @@ use rustix::io::{self, DupFlags, FdFlags};
 // SAFETY: if the program has closed it, calls on it fail with EBADF.
 pub const STDERR: BorrowedFd = unsafe { BorrowedFd::borrow_raw(2) };
 
+/// A descriptor of the program's. The library uses it as the program would, and never closes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Descriptor(RawFd);
+
+impl Descriptor {
+    /// Takes a number from the program. One that is not open makes calls fail with EBADF.
+    ///
+    /// # Safety
+    /// The program has passed the number to a hook, and so lets the library act on it.
+    #[inline]
+    pub unsafe fn new(number: RawFd) -> Self {
+        Self(number)
+    }
+
+    /// Its number.
+    #[inline]
+    pub fn number(self) -> RawFd {
+        self.0
+    }
+
+    /// Puts another description behind the number. Whether it is closed on `exec` stays as it is.
+    pub fn replace(self, new: impl AsFd) -> Result<()> {
+        let flags =
+            if io::fcntl_getfd(self)?.contains(FdFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
+        // SAFETY: the number is open, and it is never closed through this handle.
+        let mut old = core::mem::ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.0) });
+        io::dup3(new, &mut old, flags)
+    }
+}
+
+/// Gives a descriptor to the program.
+impl From<OwnedFd> for Descriptor {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd.into_raw_fd())
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: see `new`.
+        if self.0 < 0 { fs::ABS } else { unsafe { BorrowedFd::borrow_raw(self.0) } }
+    }
+}
+
 /// Whether it is open for both reading and writing.
-pub fn is_read_write(fd: BorrowedFd) -> bool {
+pub fn is_read_write(fd: impl AsFd) -> bool {
     fs::fcntl_getfl(fd).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::RDWR)
 }
 
 /// Whether it is open for writing.
-pub fn is_writable(fd: BorrowedFd) -> bool {
+pub fn is_writable(fd: impl AsFd) -> bool {
     fs::fcntl_getfl(fd).is_ok_and(|flags| flags.intersects(OFlags::ACCMODE))
 }
 
@@ -30,12 +74,6 @@ pub fn reopen(fd: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
 /// The kernel's name for a descriptor's file.
 pub fn path_of(fd: impl AsFd) -> Result<Path> {
     read_link(CWD, proc_path(fd.as_fd()).c_str())
-}
-
-/// The same, with room for a path that is deep in subfolders.
-#[inline(never)]
-pub fn long_path_of(fd: impl AsFd) -> Result<LongPath> {
-    read_link_into(CWD, proc_path(fd.as_fd()).c_str())
 }
 
 /// The path that leads to a descriptor's file.
@@ -57,19 +95,6 @@ pub fn has_proc() -> bool {
     KNOWN.load(Relaxed) == 1
 }
 
-/// Calls `work` with a descriptor that is known only by its number. If that is not open, calls on it
-/// fail with EBADF; if it has been reused, they reach another file, so `work` has to check which.
-pub fn with_descriptor<T>(number: RawFd, work: impl FnOnce(BorrowedFd) -> T) -> T {
-    // SAFETY: the number is not -1, and nothing is closed through the handle.
-    work(unsafe { BorrowedFd::borrow_raw(number.max(0)) })
-}
-
-/// Closes a descriptor that a native call has returned, and that the program has not seen.
-pub fn close(fd: RawFd) {
-    // SAFETY: nothing else knows of it.
-    unsafe { io::close(fd) }
-}
-
 /// Gives a descriptor the lowest free number, as `open` would have.
 pub fn lowest(fd: OwnedFd) -> OwnedFd {
     match io::fcntl_dupfd_cloexec(&fd, 0) {
@@ -83,25 +108,22 @@ pub fn out_of_the_way(fd: OwnedFd) -> Result<OwnedFd> {
     io::fcntl_dupfd_cloexec(&fd, fd.as_raw_fd())
 }
 
-/// Makes the program's descriptor `old` refer to `new`'s file.
-pub fn substitute(old: BorrowedFd, new: impl AsFd) -> Result<()> {
-    let flags = if io::fcntl_getfd(old)?.contains(FdFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
-    // SAFETY: the number is open, and it is never closed through this handle.
-    let mut old = core::mem::ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(old.as_raw_fd()) });
-    io::dup3(new, &mut old, flags)
-}
-
-/// Closes every descriptor but `keep`, and returns that one. For the start of the keeper's process.
-pub fn close_inherited(keep: RawFd) -> Result<OwnedFd> {
-    let mut memfd = Err(Errno::BADF);
-    list(CWD, c"/proc/self/fd", &mut |folder, name, _| {
+/// Closes every descriptor but `keep`, gives that one to `run`, and then exits. It never returns to the
+/// owners of the others. For the start of the keeper's process.
+pub fn start_afresh<T: Copy>(keep: RawFd, argument: T, run: fn(OwnedFd, T)) -> ! {
+    let mut kept = None;
+    let listed = list(CWD, c"/proc/self/fd", &mut |folder, name, _| {
         if let Some(number) = number(name.to_bytes(), 10).filter(|&number| number != folder.as_raw_fd()) {
-            // SAFETY: it was inherited, and nothing else in this new process knows of it.
+            // SAFETY: it is open, and whatever owned it before does not run again.
             let fd = unsafe { OwnedFd::from_raw_fd(number) };
             if number == keep {
-                memfd = Ok(fd);
+                kept = Some(fd);
             }
         }
-    })?;
-    memfd
+    });
+    if let (Ok(()), Some(kept)) = (listed, kept) {
+        run(kept, argument);
+    }
+    // SAFETY: always allowed.
+    unsafe { libc::_exit(0) }
 }

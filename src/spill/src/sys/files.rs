@@ -1,15 +1,29 @@
 //! Looking at files and opening them.
 
-use super::text::{Path, Text};
+use super::text::Path;
 use crate::{Errno, Result};
 use core::ffi::CStr;
-use core::mem::MaybeUninit;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FallocateFlags, FileType, Mode, OFlags, Stat};
 
 /// Whether it is a regular file.
 pub fn is_regular(file: &Stat) -> bool {
     FileType::from_raw_mode(file.st_mode) == FileType::RegularFile
+}
+
+/// Whether it is a symbolic link.
+pub fn is_link(file: &Stat) -> bool {
+    FileType::from_raw_mode(file.st_mode) == FileType::Symlink
+}
+
+/// Whether it is a folder.
+pub fn is_folder(file: &Stat) -> bool {
+    FileType::from_raw_mode(file.st_mode) == FileType::Directory
+}
+
+/// Whether its file system has no disk, as is true of a tmpfs and of overlayfs.
+pub fn is_diskless(file: &Stat) -> bool {
+    fs::major(file.st_dev) == 0
 }
 
 /// Whether both describe one inode.
@@ -54,11 +68,5 @@ pub fn open_reference(path: &CStr) -> Result<OwnedFd> {
 
 /// A symbolic link's text. A long one is marked as cut.
 pub fn read_link(at: impl AsFd, path: &CStr) -> Result<Path> {
-    read_link_into(at, path)
-}
-
-/// The same, into a text of any capacity.
-pub fn read_link_into<const N: usize>(at: impl AsFd, path: &CStr) -> Result<Text<N>> {
-    let mut buffer = [MaybeUninit::uninit(); N];
-    fs::readlinkat_raw(at, path, &mut buffer).map(|(text, _)| Text::of(text))
+    Path::filled_by(|bytes| fs::readlinkat_raw(at, path, bytes))
 }

@@ -1,6 +1,7 @@
 //! Who this process is.
 
 use super::kernel::system_call;
+use super::text::{Text, text};
 use crate::Errno;
 use core::ffi::{CStr, c_ulong};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,6 +21,25 @@ pub fn pid() -> u32 {
 /// Whether this process could remove what `owner` left in a sticky folder.
 pub fn may_remove(owner: u32) -> bool {
     [owner, 0].contains(&user())
+}
+
+/// Whether this process has more than one thread, or may have.
+pub fn has_threads() -> bool {
+    // The folder has two links, and one more for each thread.
+    !fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3)
+}
+
+/// The name of a process, and the digits of its start time, unless it has ended.
+pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
+    let (path, mut found): (Text<32>, _) = (text!("/proc/{pid}/stat"), None);
+    let _ = super::lines(path.c_str(), &mut |line| {
+        let mut parts = line.rsplitn(2, |&byte| byte == b')');
+        let mut fields = parts.next().unwrap_or_default().trim_ascii().split(|&byte| byte == b' ');
+        let name = parts.next().and_then(|before| super::text::split_once(before, b'(')).unwrap_or_default().1;
+        let start = fields.next().filter(|state| *state != b"Z").and(fields.nth(18));
+        found = start.map(|start| (Text::of(name), Text::of(start)));
+    });
+    found
 }
 
 /// The number of this pid namespace, or 0 without `/proc`.

@@ -8,9 +8,6 @@ use core::ffi::c_int;
 use rustix::fd::{AsRawFd, BorrowedFd};
 
 const F_SETSIG: c_int = 10;
-const F_GETSIG: c_int = 11;
-/// Any signal would do that programs ignore by default, and that `take_lease` does not use.
-const MARK: c_int = libc::SIGWINCH;
 
 fn control(fd: BorrowedFd, command: c_int, argument: c_int) -> Result<c_int> {
     // SAFETY: every command used here takes a plain number.
@@ -38,16 +35,6 @@ pub fn end_lease(fd: BorrowedFd) {
     let _ = control(fd, libc::F_SETLEASE, libc::F_UNLCK);
 }
 
-/// Marks an open description, or clears the mark. It is the signal for events, which a plain file never has.
-pub fn mark_description(fd: BorrowedFd, is_marked: bool) {
-    let _ = control(fd, F_SETSIG, if is_marked { MARK } else { 0 });
-}
-
-/// Whether the descriptor's description has that mark.
-pub fn has_marked_description(fd: BorrowedFd) -> bool {
-    control(fd, F_GETSIG, 0) == Ok(MARK)
-}
-
 /// Before Linux 5.3, a write lease on a named tmpfs file is always refused, as if it were shared.
 pub fn has_tmpfs_leases() -> bool {
     let mut is_recent = true;
@@ -58,12 +45,21 @@ pub fn has_tmpfs_leases() -> bool {
     is_recent
 }
 
-/// Whether any process, this one included, has a record lock on the file.
-pub fn has_record_lock(fd: BorrowedFd) -> Result<bool> {
-    let mut lock = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
-    // SAFETY: the command takes a writable `flock`.
-    unsafe { system_call!(SYS_fcntl, fd.as_raw_fd(), libc::F_OFD_GETLK, &raw mut lock) }?;
-    Ok(c_int::from(lock.l_type) != libc::F_UNLCK)
+/// A record lock that belongs to an open description. A `len` of 0 reaches to the end.
+fn record_lock(fd: BorrowedFd, command: c_int, kind: c_int, start: i64, len: i64) -> Result<c_int> {
+    let mut lock = libc::flock { l_type: kind as _, l_whence: 0, l_start: start, l_len: len, l_pid: 0 };
+    // SAFETY: both commands take a writable `flock`.
+    unsafe { system_call!(SYS_fcntl, fd.as_raw_fd(), command, &raw mut lock) }.map(|_| lock.l_type.into())
+}
+
+/// Whether a process, this one included, or another description has a record lock in this range.
+pub fn is_range_locked(fd: BorrowedFd, start: i64, len: i64) -> bool {
+    record_lock(fd, libc::F_OFD_GETLK, libc::F_WRLCK, start, len).is_ok_and(|kind| kind != libc::F_UNLCK)
+}
+
+/// Takes a read lock on a range, or gives it up. It never waits. gVisor has no such locks, and nothing happens.
+pub fn set_read_lock(fd: BorrowedFd, start: i64, len: i64, is_held: bool) {
+    let _ = record_lock(fd, libc::F_OFD_SETLK, if is_held { libc::F_RDLCK } else { libc::F_UNLCK }, start, len);
 }
 
 /// The locks that are held through one open description.

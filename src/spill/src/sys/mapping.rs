@@ -3,6 +3,7 @@
 use super::kernel::system_call;
 use crate::Result;
 use core::ffi::{c_int, c_void};
+use core::ops::{Deref, DerefMut};
 use core::ptr::null_mut;
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -50,10 +51,20 @@ impl Buffer {
     pub fn new(len: usize) -> Result<Self> {
         Mapping::scratch(len).map(Self)
     }
+}
 
-    /// Its contents.
-    pub fn bytes(&mut self) -> &mut [u8] {
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
         // SAFETY: the mapping is private, readable and writable, and lives as long as `self`.
+        unsafe { core::slice::from_raw_parts(self.0.start.cast(), self.0.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above.
         unsafe { core::slice::from_raw_parts_mut(self.0.start.cast(), self.0.len) }
     }
 }
@@ -102,12 +113,14 @@ impl Aligned {
     }
 }
 
-/// A copy of `value` that lasts as long as the process, in memory that no allocator knows of.
-pub fn leak<T: Clone>(value: &T) -> Result<&'static mut T> {
-    let place = core::mem::ManuallyDrop::new(Mapping::scratch(size_of::<T>())?).start.cast::<T>();
+/// Values that last as long as the process, in memory that no allocator knows of. They are made one by one,
+/// so that the array never lies on the stack.
+pub fn leak<T, const N: usize>(make: impl Fn() -> T) -> Result<&'static mut [T; N]> {
+    const { assert!(align_of::<T>() <= 4096) };
+    let place = core::mem::ManuallyDrop::new(Mapping::scratch(size_of::<[T; N]>())?).start.cast::<T>();
     // SAFETY: the mapping is large enough, page-aligned, unshared and never unmapped.
     unsafe {
-        place.write(value.clone());
-        Ok(&mut *place)
+        (0..N).for_each(|at| place.add(at).write(make()));
+        Ok(&mut *place.cast())
     }
 }

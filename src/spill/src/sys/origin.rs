@@ -74,7 +74,7 @@ fn remember_folder() {
         let mut buffer = [0u8; 4096];
         // SAFETY: the buffer is writable for its length.
         let len = unsafe { system_call!(SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) }?;
-        let folder = super::leak(&Text::EMPTY)?;
+        let [folder] = super::leak(|| Text::EMPTY)?;
         folder.push(buffer.get(..len.wrapping_sub(1)).ok_or(Errno::NOENT)?);
         Result::Ok(&*folder)
     });

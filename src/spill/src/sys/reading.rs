@@ -42,7 +42,7 @@ pub fn any_entry(
 /// Visits up to `limit` entries of a folder, from the position `start` on. Returns the position of
 /// the next entry, or 0 at the end.
 #[inline(never)]
-pub fn list_part(path: &CStr, start: u64, limit: usize, visit: &mut dyn FnMut(BorrowedFd, &CStr)) -> Result<u64> {
+pub fn list_part(path: &CStr, start: u64, limit: usize, visit: &mut dyn FnMut(&CStr)) -> Result<u64> {
     let folder = open_folder(fs::CWD, path)?;
     if start != 0 {
         fs::seek(&folder, fs::SeekFrom::Start(start))?;
@@ -51,7 +51,7 @@ pub fn list_part(path: &CStr, start: u64, limit: usize, visit: &mut dyn FnMut(Bo
     let (mut entries, mut visited) = (RawDir::new(&folder, &mut buffer), 0);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        visit(folder.as_fd(), entry.file_name());
+        visit(entry.file_name());
         visited += 1;
         if visited == limit {
             return Ok(entry.next_entry_cookie());

@@ -106,9 +106,3 @@ pub fn use_normal_scheduling() {
     // SAFETY: the kernel's `sched_param` is one int.
     let _ = unsafe { system_call!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority) };
 }
-
-/// Ends the process without running anybody's exit handlers.
-pub fn exit() -> ! {
-    // SAFETY: always allowed.
-    unsafe { libc::_exit(0) }
-}

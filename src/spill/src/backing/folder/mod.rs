@@ -4,15 +4,15 @@
 //! creator, the lock stays for as long as the creator's descriptor or mapping. That is how other
 //! containers, which cannot see the creator's pid, know that it is alive.
 
+mod concealed;
 pub mod sweep;
-mod unlisted;
 
 use super::request::access_flags;
 use super::{Failure, Medium, Request};
 use crate::format::{Hash, SpillFileName, Target, Usage};
 use crate::process::settings;
-use crate::shm::{self, Anchor, Link, Permissions, Place, room};
-use crate::sys::text::{Path, Text, Why, text};
+use crate::shm::{self, Anchor, Link, Permissions, room};
+use crate::sys::text::{Path, Why, text};
 use crate::{Errno, Result, sys};
 use core::fmt::{self, Display, Formatter};
 use rustix::fd::{AsFd, OwnedFd};
@@ -68,7 +68,7 @@ pub fn examine(path: &[u8]) -> core::result::Result<(Medium, Stat), Unfit> {
     let (folder, space) = (fs::stat(path.c_str())?, fs::statfs(path.c_str())?);
     match Medium::of(&space) {
         None => Err(Unfit::OnDisk),
-        Some(_) if shm::holds(&folder) => Err(Unfit::IsShm),
+        Some(_) if shm::stat().is_ok_and(|shm| shm.st_dev == folder.st_dev) => Err(Unfit::IsShm),
         Some(_) if room::of(&space).free == 0 => Err(Unfit::Full),
         Some(Medium::Hugetlbfs { .. }) if sys::pid_namespace() == 0 => Err(Unfit::NoProc),
         Some(medium) => Ok((medium, folder)),
@@ -77,24 +77,27 @@ pub fn examine(path: &[u8]) -> core::result::Result<(Medium, Stat), Unfit> {
 
 /// Makes a spill file in the folder at `path`, and names it.
 #[inline(never)]
-pub fn create(path: &[u8], request: &Request) -> core::result::Result<OwnedFd, Unfit> {
+pub fn create(path: &[u8], request: &Request) -> core::result::Result<(OwnedFd, Medium), Unfit> {
     let (medium, folder) = examine(path)?;
-    if medium != Medium::Tmpfs && !request.usage.has(Usage::MAPPED_ONLY) {
+    if medium != Medium::Tmpfs && !request.usage.contains(Usage::MAPPED_ONLY) {
         return Err(Unfit::Hugetlbfs);
     }
-    let (usage, pid, stamp) = match request.name.place() {
-        Place::Top if request.usage.has(Usage::DIES_WITH_CREATOR) => {
+    let (usage, creator, stamp) = match request.name.depth() {
+        0 if request.usage.contains(Usage::DIES_WITH_CREATOR) => {
             (request.usage, sys::pid(), stamp(sys::pid()).unwrap_or(0))
         }
         // Where ordinary files spill, one may later be moved into a private subfolder.
-        Place::Top if !settings::get().spills_everything() => (request.usage.without(Usage::UNLISTED), 0, 0),
-        _ => (request.usage.without(Usage::DIES_WITH_CREATOR).with(Usage::UNLISTED), sys::user(), 0),
+        0 if !settings::get().spills_everything() => (request.usage.difference(Usage::CONCEALED), 0, 0),
+        _ => (request.usage.difference(Usage::DIES_WITH_CREATOR).union(Usage::CONCEALED), sys::user(), 0),
     };
-    let (shm, folder) = (shm::identity(&shm::stat()?), shm::identity(&folder));
-    let path =
-        if usage.has(Usage::UNLISTED) { unlisted::for_files(with_slash(path).bytes(), pid) } else { with_slash(path) };
+    let (shm, folder) = (shm::identity(&shm::stat()?).short(), shm::identity(&folder).short());
+    let path = if usage.contains(Usage::CONCEALED) {
+        concealed::for_files(with_slash(path).bytes(), creator)
+    } else {
+        with_slash(path)
+    };
     for _ in 0..8 {
-        let file_name = SpillFileName { usage, shm, folder, pid, stamp, id: sys::random() };
+        let file_name = SpillFileName { usage, shm, folder, creator, stamp, id: sys::random() };
         let file = make_file(&path, file_name, request.flags)?;
         // A sweep may have come between the two calls.
         if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_err() || fs::fstat(&file)?.st_nlink == 0 {
@@ -107,10 +110,10 @@ pub fn create(path: &[u8], request: &Request) -> core::result::Result<OwnedFd, U
             remove(path.bytes(), file_name);
             return Err(if let Failure::Backing(errno) = failure { errno.into() } else { Unfit::Request(failure) });
         }
-        if !usage.has(Usage::DIES_WITH_CREATOR) {
+        if !usage.contains(Usage::DIES_WITH_CREATOR) {
             let _ = fs::flock(&file, FlockOperation::Unlock);
         }
-        return Ok(file);
+        return Ok((file, medium));
     }
     Err(Errno::AGAIN.into())
 }
@@ -119,15 +122,15 @@ pub fn create(path: &[u8], request: &Request) -> core::result::Result<OwnedFd, U
 fn make_file(folder: &Path, file_name: SpillFileName, flags: OFlags) -> Result<OwnedFd> {
     let path = Target::File { folder: folder.bytes(), file_name }.text();
     let make = || fs::open(path.c_str(), access_flags(flags) | OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR);
-    if file_name.usage.has(Usage::UNLISTED) { unlisted::make_in(folder, make) } else { make() }
+    if file_name.usage.contains(Usage::CONCEALED) { concealed::make_in(folder, make) } else { make() }
 }
 
 #[inline(never)]
 fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<Anchor> {
     let anchor = anchor(&file_name);
     let make = || anchor.create(&Target::File { folder: folder.bytes(), file_name });
-    if file_name.usage.has(Usage::UNLISTED) {
-        unlisted::make_in(&unlisted::for_anchors(file_name.pid), make)?
+    if file_name.usage.contains(Usage::CONCEALED) {
+        concealed::make_in(&concealed::for_anchors(file_name.creator), make)?
     } else {
         make()?
     }
@@ -153,6 +156,9 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<OwnedFd> {
 /// Removes the spill file if its last name has gone.
 pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
     let anchor = anchor(&file_name);
+    if anchor.is_staged() && claim(&link.text).is_some() {
+        anchor.unstage();
+    }
     if anchor.names() == Ok(0) {
         match fs::lstat(link.text.c_str()) {
             Ok(file) if !link.may_lead_to(&file) => anchor.remove(),
@@ -161,34 +167,34 @@ pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
     }
 }
 
+/// Locks a spill file of ours. That proves that its creator has finished with it, or was killed.
+fn claim(path: &Path) -> Option<OwnedFd> {
+    let file = fs::open(path.c_str(), OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let is_ours = fs::fstat(&file).is_ok_and(|file| sys::is_regular(&file) && sys::may_remove(file.st_uid));
+    (is_ours && fs::flock(&file, FlockOperation::NonBlockingLockExclusive).is_ok()).then_some(file)
+}
+
 /// Removes a spill file and its anchor.
 #[inline(never)]
 fn remove(folder: &[u8], file_name: SpillFileName) {
     let _ = fs::unlink(Target::File { folder, file_name }.text().c_str());
     anchor(&file_name).remove();
-    if file_name.usage.has(Usage::UNLISTED) {
-        unlisted::tidy(folder, file_name.pid);
+    if file_name.usage.contains(Usage::CONCEALED) {
+        concealed::tidy(folder, file_name.creator);
     }
 }
 
 /// The anchor of a spill file.
 pub fn anchor(file_name: &SpillFileName) -> Anchor {
-    match file_name.usage.has(Usage::UNLISTED) {
-        true => Anchor(text!("{}{:x}", unlisted::for_anchors(file_name.pid), file_name.id)),
+    match file_name.usage.contains(Usage::CONCEALED) {
+        true => Anchor(text!("{}{:x}", concealed::for_anchors(file_name.creator), file_name.id)),
         false => Anchor(text!("/dev/shm/{}{:x}", shm::HIDDEN, file_name.id)),
     }
 }
 
 /// Identifies a running process by its namespace and start time.
 fn stamp(pid: u32) -> Option<u32> {
-    let (path, mut stamp): (Text<32>, _) = (text!("/proc/{pid}/stat"), None);
-    let _ = sys::lines(path.c_str(), &mut |line| {
-        let after_name = line.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        let mut fields = after_name.trim_ascii().split(|&byte| byte == b' ');
-        let start = fields.next().filter(|state| *state != b"Z").and(fields.nth(18));
-        stamp = start.map(|start| Hash::START.number(sys::pid_namespace()).bytes(start).short());
-    });
-    stamp
+    sys::name_and_start(pid).map(|(_, start)| Hash::START.number(sys::pid_namespace()).bytes(start.bytes()).short())
 }
 
 fn with_slash(folder: &[u8]) -> Path {

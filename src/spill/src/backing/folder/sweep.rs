@@ -1,17 +1,16 @@
 //! Removing the spill files that killed jobs leave behind.
 
-use super::{anchor, remove, stamp, unlisted, with_slash};
-use crate::format::{SpillFileName, Usage};
+use super::{anchor, claim, concealed, remove, stamp, with_slash};
+use crate::format::{SpillFileName, Target, Usage};
 use crate::keeper::dead_names::{self, Confirm};
 use crate::process::settings;
-use crate::shm::{self, Name};
+use crate::shm;
 use crate::sys::BackOff;
 use crate::sys::text::{Path, number, split_path};
 use crate::{Result, sys};
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
-use rustix::fd::OwnedFd;
-use rustix::fs::{self, CWD, FileType, FlockOperation, Mode, OFlags};
+use rustix::fs::{self, CWD, FileType};
 
 /// A spill looks at no more entries of a folder than this, so that its cost does not grow with them.
 const STEP: usize = 256;
@@ -24,19 +23,19 @@ static SWEEPING: BackOff = BackOff::new();
 static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
 /// Whether the last sweep had to leave entries out.
 static IS_CROWDED: AtomicBool = AtomicBool::new(false);
-/// Where the next step starts, for each configured folder and for the unlisted folder in it.
+/// Where the next step starts, for each configured folder and for the concealed folder in it.
 static POSITIONS: [[AtomicU64; 2]; 8] = [const { [const { AtomicU64::new(0) }; 2] }; 8];
 
 /// Removes all the files in a spill folder that nobody can ask for any more.
 pub fn folder(path: &[u8], confirm: Confirm) -> Result<()> {
-    // An unlisted folder comes and goes, and is swept with the one above it.
+    // A concealed folder comes and goes, and is swept with the one above it.
     let (above, last) = split_path(path);
-    let is_unlisted =
-        last.strip_prefix(unlisted::PREFIX.as_bytes()).is_some_and(|user| number::<u32>(user, 16).is_some());
-    let path = if is_unlisted { Path::of(above) } else { with_slash(path) };
+    let is_concealed =
+        last.strip_prefix(concealed::PREFIX.as_bytes()).is_some_and(|user| number::<u32>(user, 16).is_some());
+    let path = if is_concealed { Path::of(above) } else { with_slash(path) };
     step(&path, &AtomicU64::new(0), usize::MAX, confirm)?;
     sys::list(CWD, path.c_str(), &mut |_, entry, kind| {
-        if kind == FileType::Directory && entry.to_bytes().starts_with(unlisted::PREFIX.as_bytes()) {
+        if kind == FileType::Directory && entry.to_bytes().starts_with(concealed::PREFIX.as_bytes()) {
             let mut inner = path.clone();
             inner.push(entry.to_bytes());
             let _ = step(&with_slash(inner.bytes()), &AtomicU64::new(0), usize::MAX, confirm);
@@ -47,17 +46,11 @@ pub fn folder(path: &[u8], confirm: Confirm) -> Result<()> {
 /// Sweeps up to `limit` entries, from `position` on. Returns whether it removed any.
 #[inline(never)]
 fn step(path: &Path, position: &AtomicU64, limit: usize, confirm: Confirm) -> Result<bool> {
-    let (this_shm, mut found) = (shm::identity(&shm::stat()?), false);
+    let (this_shm, mut found) = (shm::identity(&shm::stat()?).short(), false);
     let start = position.load(Relaxed);
-    let next = sys::list_part(path.c_str(), start, limit, &mut |folder, entry| {
-        if let Some(file_name) = SpillFileName::parse(entry.to_bytes())
-            && let Some(_claim) = claim_if_garbage(Name { at: folder, path: entry }, &file_name, this_shm)
-            && confirm(path.bytes(), entry.to_bytes())
-        {
-            anchor(&file_name).unstage();
-            remove(path.bytes(), file_name);
-            found = true;
-        }
+    let next = sys::list_part(path.c_str(), start, limit, &mut |entry| {
+        let file_name = SpillFileName::parse(entry.to_bytes());
+        found |= file_name.is_some_and(|file_name| remove_if_garbage(path.bytes(), file_name, this_shm, confirm));
     })?;
     position.store(next, Relaxed);
     IS_CROWDED.fetch_or(start != 0 || next != 0, Relaxed);
@@ -84,7 +77,7 @@ fn configured_folders() -> bool {
     for (path, [outer, inner]) in settings::get().folders.items().zip(&POSITIONS) {
         let path = with_slash(path);
         found |= step(&path, outer, STEP, &mut |_, _| true) == Ok(true);
-        found |= step(&unlisted::for_files(path.bytes(), sys::user()), inner, STEP, &mut |_, _| true) == Ok(true);
+        found |= step(&concealed::for_files(path.bytes(), sys::user()), inner, STEP, &mut |_, _| true) == Ok(true);
     }
     let has_few_names = || fs::statfs(shm::PATH).is_ok_and(|shm| shm.f_files.saturating_sub(shm.f_ffree) < FEW_INODES);
     if (found || is_first)
@@ -98,21 +91,27 @@ fn configured_folders() -> bool {
     found
 }
 
-/// Locks a spill file if nobody can ask for it any more.
-///
-/// Only the `/dev/shm` that names a file can tell that its name is gone.
+/// Removes a spill file if nobody can ask for it any more, and otherwise what its killed mover has left.
 #[inline(never)]
-fn claim_if_garbage(name: Name, file_name: &SpillFileName, this_shm: u32) -> Option<OwnedFd> {
-    let anchor = anchor(file_name);
+fn remove_if_garbage(folder: &[u8], file_name: SpillFileName, this_shm: u32, confirm: Confirm) -> bool {
+    let anchor = anchor(&file_name);
+    // Only the /dev/shm that names a file can tell that its name is gone.
     let is_garbage = || {
-        file_name.usage.has(Usage::DIES_WITH_CREATOR) && stamp(file_name.pid) != Some(file_name.stamp)
-            || file_name.shm == this_shm && (anchor.is_nameless() || anchor.is_only_staged())
+        file_name.usage.contains(Usage::DIES_WITH_CREATOR) && stamp(file_name.creator) != Some(file_name.stamp)
+            || file_name.shm == this_shm && anchor.is_nameless()
     };
-    if !is_garbage() {
-        return None;
+    if !is_garbage() && !anchor.is_staged() {
+        return false;
     }
-    let file =
-        fs::openat(name.at, name.path, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let is_ours = fs::fstat(&file).is_ok_and(|file| sys::is_regular(&file) && sys::may_remove(file.st_uid));
-    (is_ours && fs::flock(&file, FlockOperation::NonBlockingLockExclusive).is_ok() && is_garbage()).then_some(file)
+    let path = Target::File { folder, file_name }.text();
+    let Some(_claim) = claim(&path) else { return false };
+    let mut confirm = |path: &Path| confirm(split_path(path.bytes()).0, split_path(path.bytes()).1);
+    if anchor.is_staged() && confirm(&anchor.staged()) {
+        anchor.unstage();
+    }
+    let is_removed = is_garbage() && confirm(&path);
+    if is_removed {
+        remove(folder, file_name);
+    }
+    is_removed
 }

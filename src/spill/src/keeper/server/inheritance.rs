@@ -12,7 +12,7 @@ use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CpuSet};
 
 /// The keeper's name in `/proc`.
-pub(super) const NAME: &CStr = c"shmspill-keeper";
+pub const NAME: &CStr = c"shmspill-keeper";
 const OOM_SCORE: &CStr = c"/proc/self/oom_score_adj";
 /// The kernel's default, in nanoseconds.
 const TIMER_SLACK: u64 = 50_000;

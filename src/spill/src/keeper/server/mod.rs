@@ -9,6 +9,8 @@ mod store;
 mod table;
 mod watching;
 
+pub use inheritance::NAME;
+
 use super::protocol::{Message, Received, Verb};
 use super::{KeeperDir, spawn};
 use crate::sys::{self, Peer};
@@ -32,13 +34,12 @@ const MAX_SILENT: usize = 256;
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn take_over_if_asked() {
     let Some((report, id)) = spawn::orders() else { return };
-    if let Ok(report) = sys::close_inherited(report) {
+    sys::start_afresh(report, id, |report, id| {
         let keeper = Keeper::new(KeeperDir(id));
         let errno = keeper.as_ref().map_or_else(|errno| errno.raw_os_error() as u8, |_| 0);
         let _ = rustix::io::write(report, &[errno]);
         let _ = keeper.map(Keeper::serve);
-    }
-    sys::exit();
+    })
 }
 
 struct Keeper {

@@ -39,9 +39,8 @@ impl Orphans {
     pub(super) fn remove(&mut self, lock: &shm::Lock) {
         let Self { known, mut has_unknown } = core::mem::take(self);
         for (path, dropped) in known {
-            let name = Name::new(path.c_str());
-            match Link::at(name) {
-                Some(link) if matches!(link.target(), Target::Memfd { memfd, .. } if memfd == dropped) => {
+            match shm::locate(Name::new(path.c_str())).and_then(|name| Some((name, Link::at(name)?))) {
+                Some((name, link)) if matches!(link.target(), Target::Memfd { memfd, .. } if memfd == dropped) => {
                     let _ = link.remove_dead(name, lock);
                 }
                 _ => has_unknown = true,

@@ -38,8 +38,8 @@ pub enum Switch {
 pub struct Settings {
     /// `SHMSPILL_MODE`
     pub mode: Switch,
-    /// `SHMSPILL_MIN_FREE`, in bytes.
-    pub min_free: u64,
+    /// `SHMSPILL_MIN_FREE`, in bytes, unless it is `auto`.
+    pub min_free: Option<u64>,
     /// `SHMSPILL_DIR`
     pub folders: List,
     /// `SHMSPILL_NAMES`
@@ -83,10 +83,13 @@ pub static VARIABLES: [Variable; COUNT] = [
     },
     Variable {
         name: c"SHMSPILL_MIN_FREE",
-        default: "1G",
-        accepts: "a size such as 512M, 1G or 1.5GiB",
+        default: "auto",
+        accepts: "auto, or a size such as 512M, 1G or 1.5GiB",
         meaning: "/dev/shm is too small when it has less than this free",
-        apply: |settings, value| values::size(value).map(|size| settings.min_free = size),
+        apply: |settings, value| match value.eq_ignore_ascii_case(b"auto") {
+            true => Some(()),
+            false => values::size(value).map(|size| settings.min_free = Some(size)),
+        },
     },
     Variable {
         name: c"SHMSPILL_DIR",
@@ -154,7 +157,7 @@ impl Variable {
 /// The settings when no variable is set.
 pub const DEFAULTS: Settings = Settings {
     mode: Switch::Auto,
-    min_free: 1 << 30,
+    min_free: None,
     folders: List::EMPTY,
     names: List::EMPTY,
     huge_pages: true,
@@ -188,12 +191,9 @@ impl Settings {
         self.names.items().any(|item| item == b"**")
     }
 
-    /// Takes each variable from `lookup`.
-    pub fn read<'a>(&mut self, lookup: impl Fn(&CStr) -> Option<&'a [u8]>) {
-        for (at, variable) in VARIABLES.iter().enumerate() {
-            let value = lookup(variable.name).unwrap_or_default();
-            self.invalid[at] = variable.set(self, value).is_none().then(|| Text::of(value));
-        }
+    /// Takes the value of the variable at this place in [`VARIABLES`].
+    pub fn read(&mut self, at: usize, value: &[u8]) {
+        self.invalid[at] = VARIABLES[at].set(self, value).is_none().then(|| Text::of(value));
     }
 
     /// The values that could not be read.

@@ -17,7 +17,7 @@ proptest! {
     fn sizes_read_as_meant(halves in 0u64..1 << 20, unit in "[kmgtKMGT]", ending in "[iI]?[bB]?", gap in " ?", stray in "[ \"'\r\t]{0,3}") {
         let typed = format!("{stray}{}{}{gap}{unit}{ending}{stray}", halves / 2, [".0", ".5"][halves as usize % 2]);
         let power = 1 + "kmgt".find(&unit.to_lowercase()).unwrap();
-        prop_assert_eq!(settings(&[("SHMSPILL_MIN_FREE", typed.as_bytes())]).min_free, halves << (10 * power - 1));
+        prop_assert_eq!(settings(&[("SHMSPILL_MIN_FREE", typed.as_bytes())]).min_free, Some(halves << (10 * power - 1)));
     }
 
     #[test]
@@ -31,7 +31,7 @@ proptest! {
         prop_assert_eq!(complaints.len(), usize::from(!VARIABLES[at].reads(&value)));
         if let [complaint] = &complaints[..] {
             prop_assert!(complaint.starts_with(VARIABLES[at].name()) && !complaint.contains(char::is_control));
-            prop_assert_eq!((read.mode, read.min_free, &read.folders, &read.names), (DEFAULTS.mode, 1 << 30, &DEFAULTS.folders, &DEFAULTS.names));
+            prop_assert_eq!((read.mode, read.min_free, &read.folders, &read.names), (DEFAULTS.mode, None, &DEFAULTS.folders, &DEFAULTS.names));
         }
     }
 

@@ -107,9 +107,9 @@ pub fn globs(value: &[u8]) -> Option<List> {
     Some(list)
 }
 
-/// Whether `*` can be added to these globs within the limits.
-pub fn has_room_for_star(globs: &List) -> bool {
-    globs.items().count() < MAX_GLOBS && globs.0.bytes().len() + 2 <= MAX_BYTES
+/// Whether one more glob fits within the limits.
+pub fn has_room_for(globs: &List, glob: &[u8]) -> bool {
+    globs.items().count() < MAX_GLOBS && globs.0.bytes().len() + glob.len() < MAX_BYTES
 }
 
 fn items(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {

@@ -15,9 +15,6 @@ pub struct Text<const N: usize> {
 /// Room for `/dev/shm/` and the longest file name.
 pub type Path = Text<288>;
 
-/// Room for a path in subfolders, as much as a small stack can spare.
-pub type LongPath = Text<768>;
-
 /// `format!` for a [`Text`].
 macro_rules! text {
     ($($format:tt)*) => { $crate::sys::text::Text::format(format_args!($($format)*)) };
@@ -33,6 +30,14 @@ impl<const N: usize> Text<N> {
         let mut text = Self::EMPTY;
         text.push(bytes);
         text
+    }
+
+    /// What `fill` writes. It returns the length, and if that is all of the room, the text counts as cut.
+    pub fn filled_by<E>(fill: impl FnOnce(&mut [u8]) -> Result<usize, E>) -> Result<Self, E> {
+        let mut text = Self::EMPTY;
+        text.len = fill(&mut text.bytes[..N - 1])?;
+        text.cut = text.len == N - 1;
+        Ok(text)
     }
 
     /// What the `text!` macro calls.

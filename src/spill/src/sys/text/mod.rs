@@ -5,6 +5,6 @@ mod display;
 mod scan;
 
 pub(crate) use buffer::text;
-pub use buffer::{LongPath, Path, Text};
+pub use buffer::{Path, Text};
 pub use display::{Escaped, Size, Why};
 pub use scan::{contains, number, split_once, split_path};

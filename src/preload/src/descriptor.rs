@@ -1,0 +1,89 @@
+//! The calls that copy, close, lock, send or change a descriptor.
+//!
+//! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives as a fixed one would.
+
+use crate::convert::{check, fd, missing};
+use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use libc::{aiocb, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
+use spill::calls::descriptor::{self as logic, note_use_by_libc};
+use spill::calls::{Descriptor, pass};
+
+hooks! {
+    fn [close](file: c_int) -> c_int, or_call libc::SYS_close => |same, _| logic::close(fd(file), same);
+    fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
+        or_call libc::SYS_close_range => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
+    fn [closefrom](first: c_int) -> (),
+        or_late drop::<c_int>(raw!(SYS_close_range, first.max(0), -1, 0))
+        => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
+
+    fn [dup](file: c_int) -> c_int, or_call libc::SYS_dup => |same, _| duplicate(file, None, same);
+    fn [dup2](file: c_int, onto: c_int) -> c_int,
+        or if file == onto { fcntl(file, libc::F_GETFD, 0).min(0) | file } else { raw!(SYS_dup3, file, onto, 0) }
+        => |same, _| duplicate(file, Some(onto), same);
+    fn [dup3](file: c_int, onto: c_int, flags: c_int) -> c_int,
+        or_call libc::SYS_dup3 => |same, _| duplicate(file, Some(onto), same);
+    fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int,
+        or_call libc::SYS_fcntl => |same, _| match command {
+            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, same),
+            libc::F_SETLK | libc::F_SETLKW => logic::lock(fd(file), same),
+            _ => pass(fd(file), same),
+        };
+    fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int, or_call libc::SYS_ioctl => |same, _| pass(fd(file), same);
+
+    fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| pass(fd(file), same);
+    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int, or_late missing() => |same, _| logic::lock(fd(file), same);
+
+    fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| pass(fd(file), same);
+    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown => |same, _| pass(fd(file), same);
+    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int, or_late missing() => |same, _| pass(fd(file), same);
+    fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int,
+        or_call libc::SYS_fsetxattr => |same, _| pass(fd(file), same);
+    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int, or_call libc::SYS_fremovexattr => |same, _| pass(fd(file), same);
+
+    fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize,
+        or_call libc::SYS_sendmsg => |same, _| (note_sending(message), same()).1;
+    fn [sendmmsg](socket: c_int, messages: *const mmsghdr, count: c_uint, flags: c_int) -> c_int,
+        or_call libc::SYS_sendmmsg => |same, _| {
+            let count = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as u32) };
+            (0..count as usize).for_each(|at| note_sending(&raw const (*messages.add(at)).msg_hdr));
+            same()
+        };
+
+    // glibc's own threads do the work.
+    fn [aio_read, aio_read64, aio_write, aio_write64](request: *const aiocb) -> c_int,
+        or_rare missing() => |same, _| (note_request(request), same()).1;
+    fn [lio_listio, lio_listio64](mode: c_int, requests: *const *const aiocb, count: c_int, event: *mut c_void) -> c_int,
+        or_rare missing() => |same, _| ((0..count.max(0) as usize).for_each(|at| note_request(*requests.add(at))), same()).1;
+}
+
+#[inline]
+unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: all three are the program's.
+    let descriptor = |number| unsafe { fd(number) };
+    logic::duplicate(descriptor(file), onto.map(descriptor), || check(native()).map(descriptor))
+        .map_or(-1, Descriptor::number)
+}
+
+unsafe fn note_request(request: *const aiocb) {
+    // SAFETY: the caller passed a request, or null.
+    unsafe { request.as_ref().inspect(|request| note_use_by_libc(fd(request.aio_fildes))) };
+}
+
+unsafe fn note_sending(message: *const msghdr) {
+    // SAFETY: the caller passed a message, or null. Nothing is read past the end of its control data.
+    unsafe {
+        let Some(message) = message.as_ref().filter(|it| logic::may_have_records() && !it.msg_control.is_null()) else {
+            return;
+        };
+        let (end, mut header) = (message.msg_control.addr() + message.msg_controllen, libc::CMSG_FIRSTHDR(message));
+        while !header.is_null() {
+            let (control, numbers) = (header.read_unaligned(), libc::CMSG_DATA(header).cast::<c_int>());
+            if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let bytes = header.addr().saturating_add(control.cmsg_len).min(end).saturating_sub(numbers.addr());
+                (0..bytes / size_of::<c_int>())
+                    .for_each(|at| logic::note_sending(fd(numbers.add(at).read_unaligned())));
+            }
+            header = libc::CMSG_NXTHDR(message, header);
+        }
+    }
+}

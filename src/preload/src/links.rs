@@ -1,0 +1,66 @@
+//! `readlink` and `realpath`.
+
+use crate::convert::{answer, check, fail, keeping_errno, missing, name, string};
+use core::ffi::{CStr, c_char, c_int};
+use core::ptr::null_mut;
+use libc::{AT_FDCWD, PATH_MAX};
+use spill::Errno;
+use spill::calls::links as logic;
+
+type Path = *const c_char;
+
+hooks! {
+    fn [readlink](path: Path, out: *mut u8, size: usize) -> isize, or raw!(SYS_readlinkat, AT_FDCWD, path, out, size)
+        => |same, _| reading(AT_FDCWD, path, out, size, same);
+    fn [readlinkat](at: c_int, path: Path, out: *mut u8, size: usize) -> isize, or_call libc::SYS_readlinkat
+        => |same, _| reading(at, path, out, size, same);
+    // _FORTIFY_SOURCE's spellings, which also get the size of the buffer.
+    fn [__readlink_chk](path: Path, out: *mut u8, size: usize, room: usize) -> isize,
+        or raw!(SYS_readlinkat, AT_FDCWD, path, out, size.min(room)) => |same, _| reading(AT_FDCWD, path, out, size, same);
+    fn [__readlinkat_chk](at: c_int, path: Path, out: *mut u8, size: usize, room: usize) -> isize,
+        or raw!(SYS_readlinkat, at, path, out, size.min(room)) => |same, _| reading(at, path, out, size, same);
+
+    fn [realpath](path: Path, out: *mut c_char) -> *mut c_char, or_late missing() => |_, with| resolve(path, out, |path| with(path, out));
+    fn [__realpath_chk](path: Path, out: *mut c_char, room: usize) -> *mut c_char, or_late missing()
+        => |_, with| resolve(path, out, |path| with(path, out, room));
+    fn [canonicalize_file_name](path: Path) -> *mut c_char, or_late missing() => |_, with| resolve(path, null_mut(), with);
+}
+
+#[inline]
+unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: impl FnOnce() -> isize) -> isize {
+    let overwrites_path = path.addr().wrapping_sub(out.addr()) < size;
+    // SAFETY: the caller passed a path, and the call writes as many bytes as it returns.
+    answer(|| unsafe {
+        let native = || check(native()).map(|len| core::slice::from_raw_parts(out, len as usize));
+        logic::readlink(name(at, path), size, overwrites_path, native)
+    })
+}
+
+/// `next` resolves a path into `out`, or into new memory if that is null.
+#[inline]
+unsafe fn resolve(path: Path, out: *mut c_char, next: impl Fn(Path) -> *mut c_char) -> *mut c_char {
+    // We look first, since glibc before 2.33 takes 4 KiB of stack for each link, and a memfd is four links away.
+    // SAFETY: the path is a C string, and `next` returns one.
+    let corrected = unsafe {
+        let finish = |folder: &CStr, last: &[u8]| append(next(folder.as_ptr()), out.is_null(), last);
+        string(path).and_then(|path| keeping_errno(|| logic::resolve(path, finish)))
+    };
+    corrected.map_or_else(|| next(path), |path| if path.is_null() { fail(Errno::NAMETOOLONG) } else { path })
+}
+
+/// Adds a last part to a resolved folder, which is on the heap or in a buffer of `PATH_MAX` bytes.
+unsafe fn append(folder: *mut c_char, is_on_heap: bool, last: &[u8]) -> *mut c_char {
+    // SAFETY: `folder` is null or a C string, and the result has room for `size` bytes.
+    unsafe {
+        let Some(len) = string(folder).map(CStr::count_bytes) else { return null_mut() };
+        let size = len + 1 + last.len() + 1;
+        let whole: *mut u8 = if is_on_heap { libc::realloc(folder.cast(), size).cast() } else { folder.cast() };
+        if whole.is_null() || !is_on_heap && size > PATH_MAX as usize {
+            return null_mut();
+        }
+        *whole.add(len) = b'/';
+        whole.add(len + 1).copy_from_nonoverlapping(last.as_ptr(), last.len());
+        *whole.add(size - 1) = 0;
+        whole.cast()
+    }
+}

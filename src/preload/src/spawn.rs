@@ -1,0 +1,88 @@
+//! The calls that start a child.
+
+use crate::convert::missing;
+use crate::next::{Next, anywhere};
+use core::ffi::{c_char, c_int, c_void};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use libc::{FILE, pid_t};
+use spill::calls::spawn as logic;
+
+type Any = *const c_void;
+
+hooks! {
+    fn [posix_spawn, posix_spawnp](pid: *mut pid_t, path: Any, actions: Any, attributes: Any, words: Any, variables: Any) -> c_int,
+        or_late libc::ENOSYS => |same, _| logic::spawn(same);
+    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE, or_late missing() => |same, _| logic::spawn(same);
+    fn [system](command: *const c_char) -> c_int, or_late missing() => |same, _| logic::system(same);
+    // It runs no handlers.
+    fn [_Fork]() -> pid_t, or_late libc::fork() => |same, _| {
+        logic::before();
+        let child = same();
+        if child == 0 { logic::in_child() } else { logic::after() }
+        child
+    };
+}
+
+/// Has glibc tell us of each `fork`, its own included. `pthread_atfork` is in no shared library of glibc's.
+pub fn watch_forks() {
+    type Register = unsafe extern "C" fn(extern "C" fn(), extern "C" fn(), extern "C" fn(), Any) -> c_int;
+    for name in [c"__register_atfork", c"pthread_atfork"] {
+        // SAFETY: glibc's function has this signature, and musl's ignores the last argument.
+        if let Some(register) = unsafe { core::mem::transmute::<*mut c_void, Option<Register>>(anywhere(name)) } {
+            // SAFETY: the library is never unloaded.
+            unsafe { register(logic::before, logic::after, logic::in_child, core::ptr::null()) };
+            return;
+        }
+    }
+}
+
+/// The child of `vfork` returns first, and overwrites the stack. So the return address waits here, with the
+/// register that points to it meanwhile.
+#[repr(C)]
+struct Saved {
+    words: [AtomicUsize; 2],
+    is_taken: AtomicBool,
+}
+
+/// Where to save, or null to jump straight on; and the next `vfork`.
+#[repr(C)]
+struct Prepared(Option<&'static Saved>, *mut c_void);
+
+static SAVED: [Saved; 16] =
+    [const { Saved { words: [const { AtomicUsize::new(0) }; 2], is_taken: AtomicBool::new(false) } }; 16];
+static VFORK: Next = Next::new("vfork\0", false);
+pub static JUMPS: &[&Next] = &[&VFORK];
+
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vfork() -> pid_t {
+    #[cfg(target_arch = "x86_64")]
+    core::arch::naked_asm!(
+        "push rax; call {before}; pop rcx; test rax, rax; jz 2f",
+        "pop qword ptr [rax]; mov [rax + 8], rbx; mov rbx, rax; call rdx",
+        "push qword ptr [rbx]; mov edi, eax; mov rsi, rbx; mov rbx, [rsi + 8]; jmp {after}",
+        "2: jmp rdx",
+        before = sym before_vfork, after = sym after_vfork
+    );
+    #[cfg(target_arch = "aarch64")]
+    core::arch::naked_asm!(
+        "stp x29, x30, [sp, -16]!; bl {before}; ldp x29, x30, [sp], 16; mov x16, x1; cbz x0, 2f",
+        "stp x30, x19, [x0]; mov x19, x0; blr x16",
+        "mov x1, x19; ldp x30, x19, [x1]; b {after}",
+        "2: br x16",
+        before = sym before_vfork, after = sym after_vfork
+    );
+}
+
+extern "C" fn before_vfork() -> Prepared {
+    let saved = logic::prepare_vfork().then(|| SAVED.iter().find(|saved| !saved.is_taken.swap(true, SeqCst))).flatten();
+    Prepared(saved.inspect(|_| logic::before()), VFORK.address_even_before_load())
+}
+
+extern "C" fn after_vfork(child: pid_t, saved: &Saved) -> pid_t {
+    if child != 0 {
+        saved.is_taken.store(false, SeqCst);
+        logic::after();
+    }
+    child
+}

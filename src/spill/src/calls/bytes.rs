@@ -1,0 +1,85 @@
+//! The calls that write or copy bytes. None of them makes a file move.
+
+use crate::report::advice;
+use crate::shm::descriptors::{self, Facts, pass};
+use crate::shm::{self, room};
+use crate::sys::{Buffer, Descriptor};
+use crate::{Errno, Result};
+use rustix::fs::{self, SeekFrom};
+use rustix::io;
+
+const PIECE: usize = 256 << 10;
+
+/// A call that writes to `fd`. `len` is how much, if that is known.
+#[inline]
+pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result<isize>) -> Result<isize> {
+    let written = pass(fd, native);
+    match written {
+        Err(Errno::NOSPC) => explain_if_full(fd),
+        Ok(done) if len.is_some_and(|len| (done as usize) < len) && descriptors::get(fd).is_some() => {
+            explain_if_full(fd)
+        }
+        _ => {}
+    }
+    written
+}
+
+/// `sendfile` and `splice`.
+#[inline]
+pub fn transfer(from: Descriptor, to: Descriptor, native: impl FnOnce() -> Result<isize>) -> Result<isize> {
+    pass(from, || write(to, None, native))
+}
+
+/// `copy_file_range`, after the kernel has said EXDEV. Without the library, both files would be on one file system.
+#[inline(never)]
+pub fn copy_range(
+    (from, from_offset): (Descriptor, Option<&mut u64>),
+    (to, to_offset): (Descriptor, Option<&mut u64>),
+    len: usize,
+) -> Result<isize> {
+    let [Some(source), Some(target)] = [from, to].map(shm::locate_file) else { return Err(Errno::XDEV) };
+    if source.is_native() && target.is_native() {
+        return Err(Errno::XDEV);
+    }
+    transfer(from, to, || {
+        let start = |fd, offset: &Option<&mut u64>| offset.as_deref().copied().map_or_else(|| fs::tell(fd), Ok);
+        let (from_start, to_start) = (start(from, &from_offset)?, start(to, &to_offset)?);
+        let (mut buffer, mut done) = (Buffer::new(PIECE)?, 0);
+        while done < len as u64 {
+            let piece = &mut buffer[..PIECE.min(len - done as usize)];
+            match io::pread(from, &mut *piece, from_start + done)
+                .and_then(|read| io::pwrite(to, &piece[..read], to_start + done))
+            {
+                Err(errno) if done == 0 => return Err(errno),
+                Err(_) | Ok(0) => break,
+                Ok(written) => done += written as u64,
+            }
+        }
+        for (fd, offset, end) in [(from, from_offset, from_start + done), (to, to_offset, to_start + done)] {
+            match offset {
+                Some(offset) => *offset = end,
+                None => _ = fs::seek(fd, SeekFrom::Start(end))?,
+            }
+        }
+        Ok(done as isize)
+    })
+}
+
+/// Says what to set, if `fd` is one of ours and its file system is full.
+#[cold]
+#[inline(never)]
+pub(super) fn explain_if_full(fd: Descriptor) {
+    if fs::fstatfs(fd).is_ok_and(|space| room::of(&space).free == 0) {
+        explain(fd);
+    }
+}
+
+/// Says what to set after a call on `fd` has found no room.
+#[inline(never)]
+pub(super) fn explain(fd: Descriptor) {
+    match shm::locate_file(fd) {
+        Some(file) if file.is_native() => advice::full(&file),
+        Some(file) if file.facts.contains(Facts::SPILL_FILE) => advice::folder_is_full(&file),
+        _ => {}
+    }
+}

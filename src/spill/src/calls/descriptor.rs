@@ -1,0 +1,75 @@
+//! The calls that copy, close, lock or give away a descriptor. They keep its record true.
+
+use crate::Result;
+use crate::shm::descriptors::births::ALL_DESCRIPTORS;
+use crate::shm::descriptors::{self, Facts, pass};
+use crate::sys::Descriptor;
+use core::ops::RangeInclusive;
+
+pub use crate::shm::descriptors::any_ever as may_have_records;
+
+/// `close`, and any other call that closes a descriptor.
+#[inline]
+pub fn close<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
+    match descriptors::get(fd) {
+        None => native(),
+        // The record goes first, since another thread may get the number as soon as it is free.
+        Some(record) => record.gate.pass(|| (descriptors::forget(fd), native()).1),
+    }
+}
+
+/// `close_range` and `closefrom`. `closes` is false if the call only sets flags.
+pub fn close_range<T>(numbers: RangeInclusive<u32>, closes: bool, native: impl FnOnce() -> T) -> T {
+    ALL_DESCRIPTORS.pass(|| {
+        let closed = descriptors::all().filter(|(fd, _)| closes && numbers.contains(&(fd.number() as u32)));
+        closed.for_each(|(fd, _)| descriptors::forget(fd));
+        native()
+    })
+}
+
+/// `dup`, and with `onto`, `dup2` and `dup3`.
+#[inline]
+pub fn duplicate(
+    fd: Descriptor,
+    onto: Option<Descriptor>,
+    native: impl FnOnce() -> Result<Descriptor>,
+) -> Result<Descriptor> {
+    if descriptors::get(fd).or_else(|| descriptors::get(onto?)).is_none() || onto == Some(fd) {
+        return native();
+    }
+    // This gate keeps the list of a file's descriptors still for a mover.
+    ALL_DESCRIPTORS.pass(|| {
+        // A stream may own a number that was open.
+        let was_open = onto.is_some_and(|onto| rustix::io::fcntl_getfd(onto).is_ok());
+        native().inspect(|&copy| match descriptors::get(fd) {
+            Some(record) => record.copy_to(copy, if was_open { Facts::USED_BY_LIBC } else { Facts::empty() }),
+            None => descriptors::forget(copy),
+        })
+    })
+}
+
+/// A call that takes a record lock. Closing any descriptor of a file drops those, and a mover closes several.
+/// This descriptor may be too new for the mover to know of it.
+#[inline]
+pub fn lock<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
+    if descriptors::get(fd).is_some() {
+        ALL_DESCRIPTORS.pass(|| ());
+    }
+    pass(fd, native)
+}
+
+/// To be called before a descriptor is sent over a socket.
+pub fn note_sending(fd: Descriptor) {
+    note(fd, Facts::SENT);
+}
+
+/// To be called before glibc gets a descriptor to use on its own: `fdopen`, `dprintf`, `aio_write`.
+#[inline]
+pub fn note_use_by_libc(fd: Descriptor) {
+    note(fd, Facts::USED_BY_LIBC);
+}
+
+#[inline]
+fn note(fd: Descriptor, fact: Facts) {
+    descriptors::get(fd).inspect(|record| record.gate.pass(|| record.add(fact)));
+}

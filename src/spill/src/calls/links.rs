@@ -1,0 +1,64 @@
+//! `readlink` and `realpath`. To both, a spilled name is a file and not a link.
+
+use super::spelling;
+use crate::format::Target;
+use crate::shm::{self, InShm, Link, Name};
+use crate::sys::LongPath;
+use crate::sys::text::split_path;
+use crate::{Errno, Result, backing};
+use core::ffi::CStr;
+use rustix::fs;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// `readlink`, into `room` bytes. It refuses our links even if their memory is lost or out of reach: `mv`,
+/// `tar` and `rsync` would otherwise take the link for the file, and report success.
+///
+/// A call that fails leaves the buffer alone. Programs rely on that most when it `overwrites_path`.
+#[inline]
+pub fn readlink<'a>(
+    name: Name,
+    room: usize,
+    overwrites_path: bool,
+    native: impl FnOnce() -> Result<&'a [u8]>,
+) -> Result<isize> {
+    if (overwrites_path || spelling::may_lead_to_shm(name)) && spelling::locate_link(name).is_some() {
+        return Err(Errno::INVAL);
+    }
+    // Other links give themselves away by their text, at no further cost, unless it may be cut short.
+    let text = native()?;
+    let may_be_ours =
+        !overwrites_path && text.starts_with(b"/") && (text.len() == room || Target::parse(text).is_some());
+    if may_be_ours && spelling::locate_link(name).is_some() { Err(Errno::INVAL) } else { Ok(text.len() as isize) }
+}
+
+/// For `realpath`. If `path` leads to a spilled name, calls `finish` with that name's folder, which is still
+/// to be resolved, and its last part. A link whose memory is gone is left to glibc.
+pub fn resolve<T>(path: &CStr, finish: impl Fn(&CStr, &[u8]) -> T) -> Option<T> {
+    follow(Name::new(path), &mut |name| {
+        let folder = LongPath::of(&[name.split().0, b"."]).ok().filter(|_| is_alive(name))?;
+        Some(finish(folder.c_str(), name.split().1))
+    })
+}
+
+#[inline(never)]
+fn is_alive(name: InShm) -> bool {
+    fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::is_gone(&link))
+}
+
+/// Follows the user's links at the end of a path. If they lead to one of ours, shows that to `found`.
+#[inline(never)]
+pub(super) fn follow<T>(start: Name, found: &mut dyn FnMut(InShm) -> Option<T>) -> Option<T> {
+    fs::readlinkat_raw(start.at, start.path, &mut [0][..]).ok()?;
+    let mut path = LongPath::of(&[start.path.to_bytes()]).ok()?;
+    for _ in 0..MAX_LINKS {
+        let target = LongPath::read_link(start.at, path.c_str()).ok()?;
+        if Target::parse(target.bytes()).is_some() {
+            return found(shm::locate(Name { path: path.c_str(), ..start })?);
+        }
+        let folder = if target.bytes().starts_with(b"/") { b"" } else { split_path(path.bytes()).0 };
+        path = LongPath::of(&[folder, target.bytes()]).ok()?;
+    }
+    None
+}

@@ -1,0 +1,92 @@
+//! `mmap` and `munmap`. Allocators call these with their locks held.
+//!
+//! A mapping that is shared and writable shows that a file is used as memory. It is the last chance to move it.
+
+use super::size;
+use crate::backing::huge;
+use crate::format::{Spilled, Usage};
+use crate::shm;
+use crate::shm::descriptors::{self, Facts, pass};
+use crate::sys::text::{Text, text};
+use crate::sys::{self, Aligned, Descriptor, HUGE_PAGE};
+use core::ops::RangeInclusive;
+use rustix::fs::CWD;
+use rustix::mm::{MapFlags, ProtFlags};
+
+/// Below this, faults cost less than the look at the file. Above the other, the program may use only a part.
+const WORTH_POPULATING: RangeInclusive<usize> = 32 << 10..=16 << 20;
+
+/// The arguments of `mmap`, but for the descriptor.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    /// 0 leaves it to the kernel.
+    pub address: usize,
+    /// In bytes.
+    pub len: usize,
+    /// What may be done with the pages.
+    pub protection: ProtFlags,
+    /// Whether it is shared, and so on.
+    pub flags: MapFlags,
+    /// Where in the file it starts.
+    pub offset: i64,
+}
+
+/// `mmap`. `native` may get a better address and flags, which do not change what the program sees in the mapping.
+#[inline]
+pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping) -> T) -> T {
+    if mapping.flags.bits() & libc::MAP_ANONYMOUS as u32 != 0 {
+        return native(mapping);
+    }
+    let record = descriptors::get(fd);
+    // A segment may have been inherited, or have arrived over a socket.
+    if mapping.flags.contains(MapFlags::SHARED) && (record.is_some() || mapping.len >= HUGE_PAGE) {
+        prepare(fd, &mut mapping);
+    }
+    pass(fd, || {
+        record.inspect(|record| record.add(Facts::MAPPED));
+        native(mapping)
+    })
+}
+
+#[inline(never)]
+fn prepare(fd: Descriptor, mapping: &mut Mapping) {
+    let Some(mut file) = pass(fd, || shm::locate_file(fd)) else { return };
+    if mapping.protection.contains(ProtFlags::WRITE) {
+        file.record().inspect(|record| record.add(Facts::MAPPED_WRITABLE));
+        file.facts |= Facts::MAPPED_WRITABLE;
+        // What `shm_open` gives was weighed when it was sized.
+        let is_weighed = file.facts.intersects(Facts::BY_SHM_OPEN | Facts::MEMFD);
+        if sys::holes(&file.stat) > 0 && !is_weighed && sys::is_read_write(fd) {
+            size::find_room_for_holes(&file);
+        }
+    }
+    // The creator writes every page, and a fault for each costs more than mapping them at once. A peer only
+    // reads, and the kernel then maps 16 pages at each fault, which is faster still.
+    let is_to_fill = file.facts.contains(Facts::CREATED) && file.usage.contains(Usage::FILLED);
+    if is_to_fill && WORTH_POPULATING.contains(&mapping.len) && file.stat.st_blocks > 0 && sys::holes(&file.stat) == 0 {
+        mapping.flags |= MapFlags::POPULATE;
+    }
+    let may_place = mapping.address == 0
+        && !mapping.flags.intersects(MapFlags::FIXED | MapFlags::FIXED_NOREPLACE)
+        && mapping.offset % HUGE_PAGE as i64 == 0;
+    let has_huge_pages =
+        !file.is_native() && mapping.len >= HUGE_PAGE && sys::allocated(&file.stat) >= HUGE_PAGE as u64;
+    if may_place && has_huge_pages && huge::are_wanted() {
+        // This is only a hint: if another thread takes the place first, the mapping is slower but correct.
+        mapping.address = Aligned::reserve(mapping.len).map_or(0, |space| space.address());
+    }
+}
+
+/// The length to unmap instead, when hugetlbfs has refused the odd length that the program mapped.
+#[inline(never)]
+pub fn rounded_length(address: usize, len: usize) -> Option<usize> {
+    let is_whole_spill_file = |rounded: &usize| {
+        let entry: Text<64> = text!("/proc/self/map_files/{address:x}-{:x}", address.wrapping_add(*rounded));
+        sys::read_link(CWD, entry.c_str())
+            .is_ok_and(|path| matches!(Spilled::parse(path.bytes()), Some(Spilled::File(_))))
+    };
+    // The huge page sizes of x86-64 and aarch64.
+    let pages = [2 << 20, 1 << 30, 64 << 10, 32 << 20, 512 << 20];
+    let aligned = pages.into_iter().filter(|&page| address.is_multiple_of(page));
+    aligned.filter_map(|page| len.checked_next_multiple_of(page)).find(is_whole_spill_file)
+}

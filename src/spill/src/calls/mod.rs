@@ -1,0 +1,36 @@
+//! What each hooked call does: one file for each family of calls.
+//!
+//! `native` is always the call as glibc would have made it. It may be a cancellation point, so nothing that
+//! needs dropping is alive across it. Nothing else here changes errno.
+
+mod adoption;
+pub mod attributes;
+pub mod bytes;
+mod creation;
+pub mod descriptor;
+pub mod links;
+pub mod list;
+pub mod map;
+pub mod names;
+pub mod open;
+pub mod openat2;
+mod opening;
+pub mod size;
+pub mod space;
+pub mod spawn;
+pub mod spelling;
+pub mod stat;
+pub mod stream;
+pub mod temporary;
+pub mod walk;
+
+pub use crate::shm::Name;
+pub use crate::shm::descriptors::pass;
+pub use crate::sys::Descriptor;
+
+/// Called at load. Does not return in a process that was started as a keeper.
+pub fn at_load() {
+    crate::keeper::take_over_if_asked();
+    crate::process::settings::look_for_names();
+    crate::sys::Origin::remember();
+}

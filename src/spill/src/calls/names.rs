@@ -1,0 +1,117 @@
+//! `unlink`, `rename` and `link`. The name changes natively, and a spill file has to follow it.
+
+use super::spelling;
+use crate::backing::{self, Failure};
+use crate::format::{KeeperId, Spilled};
+use crate::moving::flags::changing;
+use crate::process::settings;
+use crate::shm::descriptors::births::ALL_DESCRIPTORS;
+use crate::shm::{self, InShm, Link, Name};
+use crate::{Errno, Result, sys};
+use core::ffi::CStr;
+use rustix::fd::AsFd;
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+
+/// The native call.
+pub type Native<'a> = &'a dyn Fn() -> Result<()>;
+
+/// How many levels of a folder are searched for spilled names. A deeper one is taken to have some.
+const LEVELS: u32 = 4;
+
+#[inline]
+fn locate(name: Name) -> Option<InShm> {
+    spelling::locate_if(settings::lists_names(), name)
+}
+
+/// `unlink` and `remove`.
+#[inline]
+pub fn unlink(name: Name, native: Native) -> Result<()> {
+    match locate(name) {
+        Some(name) => changing(name, || replace(name, native)),
+        None => native(),
+    }
+}
+
+/// `shm_unlink`.
+pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
+    shm::path_of_shm_open(given).map_or_else(native, |path| unlink(Name::new(path.c_str()), native))
+}
+
+/// `rename`. With `swaps`, the two names are exchanged.
+#[inline(never)]
+pub fn rename(from: Name, to: Name, swaps: bool, native: Native) -> Result<()> {
+    let Some(either) = locate(from).or_else(|| locate(to)) else { return native() };
+    changing(either, || match (shm::locate(from), shm::locate(to)) {
+        (Some(from), None) if would_escape(from, to) => Err(Errno::XDEV),
+        (None, Some(to)) if swaps && would_escape(to, from) => Err(Errno::XDEV),
+        (_, Some(to)) => replace(to, native),
+        _ => native(),
+    })
+}
+
+/// Runs a call that takes `name` away from the file that it stands for.
+#[inline(never)]
+fn replace(name: InShm, native: Native) -> Result<()> {
+    let link = Link::read(name);
+    native().inspect(|()| link.iter().for_each(backing::release))
+}
+
+/// Whether `name` has or holds a link that the kernel would put outside `/dev/shm`, at `to`. It does so where
+/// `/dev/shm` is no mount of its own. The link would then outlast its memory, whereas EXDEV makes `mv` copy.
+#[inline(never)]
+fn would_escape(name: InShm, to: Name) -> bool {
+    let (Ok(entry), Ok(folder)) = (name.lstat(), to.folder_stat()) else { return false };
+    let is_spilled = |entry: InShm, kind| kind == FileType::Symlink && Link::read(entry).is_some();
+    let is_too_deep =
+        |entry: InShm, kind| kind == FileType::Directory && entry.depth() > name.depth() + LEVELS as usize;
+    entry.st_dev == folder.st_dev
+        && (Link::read(name).is_some()
+            || sys::is_folder(&entry)
+                && name.any_below(LEVELS, &mut |entry, kind| is_spilled(entry, kind) || is_too_deep(entry, kind)))
+}
+
+/// `link` and `linkat`. Unless the call `follows` links, the kernel gives our link a second name, which is just right.
+#[inline(never)]
+pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
+    let link = || match native() {
+        Err(refusal @ (Errno::XDEV | Errno::NOENT | Errno::ACCESS)) if follows => match shm::locate(to) {
+            Some(to) => link_to_file(from, to, refusal),
+            None => Err(refusal),
+        },
+        linked => linked,
+    };
+    match locate(from).or_else(|| locate(to)) {
+        Some(_) if shm::locate(from).is_some_and(|from| shm::locate(to).is_none() && would_escape(from, to)) => {
+            Err(Errno::XDEV)
+        }
+        // A file with no name is found through its descriptor, which another thread may be moving.
+        Some(either) if spelling::descriptor_number(from).is_some() => ALL_DESCRIPTORS.pass(|| changing(either, link)),
+        Some(either) => changing(either, link),
+        None => link(),
+    }
+}
+
+/// Gives the name `to` to the spilled file behind a path or a descriptor, as an `O_TMPFILE` file gets its name.
+#[inline(never)]
+fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
+    if spelling::locate_link(from).is_some() {
+        return fs::linkat(from.at, from.path, to.at, to.path, AtFlags::empty());
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let file = if from.path.is_empty() {
+        sys::reopen(from.at, flags)
+    } else {
+        fs::openat(from.at, from.path, flags, Mode::empty())
+    };
+    let (file, about) = file.and_then(|file| fs::fstat(&file).map(|about| (file, about))).or(Err(refusal))?;
+    match shm::spilled(file.as_fd(), &about).ok_or(refusal)? {
+        // The name would be ours, and a link leads only to a file of its owner.
+        _ if about.st_uid != sys::user() => Err(Errno::PERM),
+        Spilled::Memfd(name) if name.memfd.keeper == KeeperId::NONE => {
+            let named = backing::name_memfd(file.as_fd(), name.memfd.id, to);
+            named.map_err(|failure| if let Failure::Name(errno) = failure { errno } else { Errno::NOSPC })
+        }
+        spilled if backing::names(spilled).is_some_and(|names| names > 0) => backing::anchor(spilled).publish(to),
+        _ => Err(Errno::NOENT),
+    }
+}

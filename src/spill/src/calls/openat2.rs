@@ -1,0 +1,65 @@
+//! `openat2`, whose `RESOLVE_` flags restrict how a path may be followed.
+
+use super::open::{self, Native};
+use super::{adoption, spelling};
+use crate::shm::descriptors::Opened;
+use crate::shm::descriptors::births::Moment;
+use crate::shm::{self, Name};
+use crate::sys::Descriptor;
+use crate::sys::text::split_path;
+use crate::{Errno, Result, sys};
+use core::ffi::CStr;
+use core::mem::ManuallyDrop;
+use rustix::fd::AsFd;
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+
+/// The restrictions hold for the way to the name's folder. The name itself then counts as the file
+/// that it stands for, and not as a link that leaves the folder.
+pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, native: Native) -> Result<Descriptor> {
+    if resolve.is_empty() {
+        return open::open(name, flags, mode, native);
+    }
+    // With `RESOLVE_IN_ROOT`, the path alone does not say where it leads.
+    if !flags.contains(OFlags::TMPFILE)
+        && !resolve.contains(ResolveFlags::IN_ROOT)
+        && open::locate(name, flags).is_none()
+    {
+        match open_natively(name, flags, native) {
+            Err(Errno::LOOP | Errno::XDEV) if spelling::locate_link(name).is_some() => {}
+            other => return other,
+        }
+    }
+    // The path of an `O_TMPFILE` is the folder itself.
+    let (folder, last) = if flags.contains(OFlags::TMPFILE) {
+        (name.path.to_bytes(), c".")
+    } else {
+        let folder = split_path(name.path.to_bytes()).0;
+        (folder, CStr::from_bytes_with_nul(&name.path.to_bytes_with_nul()[folder.len()..]).unwrap_or_default())
+    };
+    let ending: &[u8] = if flags.contains(OFlags::TMPFILE) { b"" } else { b"." };
+    let reference = |path: &CStr| fs::openat2(name.at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
+    let folder = sys::with_path(&[folder, ending], reference).and_then(sys::out_of_the_way).ok();
+    let Some(folder) =
+        folder.filter(|folder| shm::locate_folder(folder.as_fd()).map(spelling::note_opened_folder).is_some())
+    else {
+        return open_natively(name, flags, native);
+    };
+    // The thread may be cancelled inside `native`.
+    let folder = ManuallyDrop::new(folder);
+    let inside = Name { at: folder.as_fd(), path: last };
+    // A link of the user's own would have to be followed with the restrictions.
+    let is_users_link =
+        inside.lstat().is_ok_and(|entry| sys::is_link(&entry)) && spelling::locate_link(inside).is_none();
+    let opened =
+        if is_users_link { open_natively(name, flags, native) } else { open::open(inside, flags, mode, native) };
+    drop(ManuallyDrop::into_inner(folder));
+    opened
+}
+
+fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor> {
+    let (at, fd) = (Moment::now(), Descriptor::from(native(flags)?));
+    if let Some(landing) = adoption::is_worth_a_look(name, flags).then(|| adoption::look(fd.as_fd())).flatten() {
+        landing.record(name, fd, Opened { at, ..Opened::default() });
+    }
+    Ok(fd)
+}

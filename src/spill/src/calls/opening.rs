@@ -1,0 +1,215 @@
+//! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
+
+use super::creation::{Plan, creates, hand_over};
+use super::spelling;
+use crate::backing::{self, Attach, Failure};
+use crate::format::Target;
+use crate::moving::flags;
+use crate::process::log::debug;
+use crate::report::advice;
+use crate::shm::descriptors::{Facts, Opened};
+use crate::shm::{self, Found, InShm, Link};
+use crate::sys::Descriptor;
+use crate::{Errno, Result, sys};
+use core::time::Duration;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, Mode, OFlags};
+
+/// The native call, with the flags to use.
+pub type Native<'a> = &'a dyn Fn(OFlags) -> Result<OwnedFd>;
+
+/// A round is repeated only when another process has changed the name, so this is never reached in practice.
+pub const MAX_ROUNDS: usize = 1000;
+/// How long an open that may not block waits for a move. Without the library it would have succeeded.
+const MOVE_PATIENCE: Duration = Duration::from_secs(2);
+/// A lease that turns such an open away this often, with no move to be seen, is the program's own.
+const MAX_REFUSALS: u32 = 4;
+
+/// What came of it.
+pub enum Outcome {
+    /// The call's result.
+    Done(Result<Descriptor>),
+    /// The name is the user's own link, which may lead anywhere.
+    OtherLink,
+}
+
+/// Opens a name. Another process can change it between any two steps, and a step that notices starts again.
+#[inline(never)]
+pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: Plan, native: Native) -> Outcome {
+    let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0, last_left_behind: None };
+    (0..MAX_ROUNDS).find_map(|_| opening.round().into()).unwrap_or(Outcome::Done(Err(Errno::AGAIN)))
+}
+
+struct Opening<'a> {
+    name: InShm<'a>,
+    flags: OFlags,
+    mode: Mode,
+    plan: Plan,
+    native: Native<'a>,
+    is_first: bool,
+    refusals: u32,
+    /// Landing on one unlinked file twice means that it is mounted on the name.
+    last_left_behind: Option<u64>,
+}
+
+enum Round {
+    Again,
+    OtherLink,
+    Done(Result<Descriptor>),
+}
+
+impl From<Round> for Option<Outcome> {
+    fn from(round: Round) -> Self {
+        match round {
+            Round::Again => None,
+            Round::OtherLink => Some(Outcome::OtherLink),
+            Round::Done(opened) => Some(Outcome::Done(opened)),
+        }
+    }
+}
+
+impl Opening<'_> {
+    fn round(&mut self) -> Round {
+        // The native call finds a link by failing on it, except that O_PATH would open the link.
+        if !self.plan.spills && !self.flags.contains(OFlags::PATH) {
+            return self.open_native();
+        }
+        match self.follow_if_link() {
+            Ok(round) => round,
+            Err(Errno::NOENT) if self.plan.spills => match self.plan.create(self.name, self.flags, self.mode) {
+                Ok(fd) => Round::Done(Ok(fd)),
+                Err(failure) => {
+                    self.plan.spills = failure == Failure::Name(Errno::EXIST);
+                    Round::Again
+                }
+            },
+            Err(_) => self.open_native(),
+        }
+    }
+
+    fn open_native(&mut self) -> Round {
+        // Where there are no leases, only a file that this call is known to have made can move.
+        let tries_exclusive =
+            core::mem::take(&mut self.is_first) && self.plan.opened.facts.contains(Facts::MAYBE_SMALL);
+        let flags = if tries_exclusive { self.flags | OFlags::EXCL } else { self.flags };
+        // The kernel must not follow one of our links: it would not notice a reused descriptor number.
+        match (self.native)(flags | OFlags::NOFOLLOW) {
+            Ok(fd) => self.check(fd, creates(flags) && flags.contains(OFlags::EXCL)),
+            Err(Errno::EXIST) if flags != self.flags => Round::Again,
+            // It says EACCES to O_CREAT on another user's link.
+            Err(errno @ (Errno::LOOP | Errno::EXIST | Errno::ACCESS)) => match self.follow_if_link() {
+                Ok(round) => round,
+                Err(Errno::NOENT | Errno::EXIST) if errno == Errno::LOOP => Round::Again,
+                Err(_) => Round::Done(Err(errno)),
+            },
+            Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
+            Err(errno) => Round::Done(Err(errno)),
+        }
+    }
+
+    /// A lease has turned the call away, or a signal has ended its wait. Only a mover's lease is waited out.
+    fn after_lease(&mut self, errno: Errno) -> Round {
+        let is_file = self.name.lstat().is_ok_and(|entry| sys::is_regular(&entry) || sys::is_link(&entry));
+        let mut was_moving = false;
+        let has_ended = is_file
+            && sys::wait_until(MOVE_PATIENCE, || {
+                let is_moving = flags::is_any_moving(self.name);
+                was_moving |= is_moving;
+                !is_moving
+            });
+        self.refusals += u32::from(!was_moving);
+        let may_have_moved = match errno {
+            Errno::AGAIN => self.refusals < MAX_REFUSALS,
+            _ => was_moving || Link::read(self.name).is_some(),
+        };
+        if has_ended && may_have_moved { Round::Again } else { Round::Done(Err(errno)) }
+    }
+
+    /// The last step of a move. An opener that found the name just before has the old file, and must not use it.
+    #[inline(never)]
+    fn check(&mut self, fd: OwnedFd, has_created: bool) -> Round {
+        let Ok(file) = fs::fstat(&fd) else { return Round::Done(Ok(fd.into())) };
+        if sys::is_folder(&file) {
+            shm::locate_folder(fd.as_fd()).map(spelling::note_opened_folder);
+        }
+        // A mover that was killed may have left the old file a hidden name. Nobody can move a file that we made and hold.
+        let is_left_behind = || file.st_nlink == 0 || self.name.lstat().is_ok_and(|named| sys::is_link(&named));
+        if sys::is_regular(&file)
+            && !has_created
+            && is_left_behind()
+            && self.last_left_behind.replace(file.st_ino) != Some(file.st_ino)
+        {
+            return Round::Again;
+        }
+        let fd = fd.into();
+        if sys::is_regular(&file) {
+            let facts = self.plan.opened.facts | if has_created { Facts::CREATED } else { Facts::empty() };
+            self.name.record(fd, &file, Opened { facts, ..self.plan.opened });
+        }
+        Round::Done(Ok(fd))
+    }
+
+    /// Fails with ENOENT if there is no such name, and with EEXIST if it is no link.
+    #[inline(never)]
+    fn follow_if_link(&mut self) -> Result<Round> {
+        match shm::look(self.name)? {
+            Found::Ours(link) => Ok(self.follow(&link)),
+            Found::OtherLink => Ok(Round::OtherLink),
+            Found::OtherFile => Err(Errno::EXIST),
+            Found::Nothing => Err(Errno::NOENT),
+        }
+    }
+
+    fn follow(&mut self, link: &Link) -> Round {
+        let attached = if creates(self.flags) && self.flags.contains(OFlags::EXCL) {
+            if backing::is_gone(link) { Ok(Attach::Gone) } else { Err(Errno::EXIST) }
+        } else if creates(self.flags) && is_protected(self.name, link.owner) && !backing::is_gone(link) {
+            Err(Errno::ACCESS)
+        } else {
+            backing::attach(link, self.flags)
+        };
+        let backing = if matches!(link.target(), Target::File { .. }) { Facts::SPILL_FILE } else { Facts::MEMFD };
+        match attached {
+            // A spill file can move on, too.
+            Ok(Attach::Opened(_)) if backing == Facts::SPILL_FILE && !link.is_at(self.name) => Round::Again,
+            Ok(Attach::Opened(fd)) => {
+                let opened = Opened { facts: self.plan.opened.facts | backing, ..self.plan.opened };
+                Round::Done(hand_over(self.name, fd, self.flags, opened))
+            }
+            Ok(Attach::Gone) | Err(Errno::NOENT) if !link.is_at(self.name) => Round::Again,
+            Ok(Attach::Gone) => self.remove_dead(link),
+            Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
+            Err(errno) => {
+                advice::failed_attach(self.name, link, errno);
+                Round::Done(Err(errno))
+            }
+        }
+    }
+
+    fn remove_dead(&self, link: &Link) -> Round {
+        let removed = shm::Lock::take().and_then(|lock| link.remove_dead(self.name, &lock));
+        backing::release(link);
+        match (removed, creates(self.flags)) {
+            (Ok(()), true) => debug!("{} had lost its memory, and is made anew", self.name),
+            (Ok(()), false) => advice::lost_name(self.name),
+            (Err(_), false) => return Round::Done(Err(Errno::NOENT)),
+            (Err(errno), true) => {
+                advice::undeletable_link(self.name, errno);
+                return Round::Done(Err(if errno == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::ACCESS }));
+            }
+        }
+        Round::Again
+    }
+}
+
+/// `fs.protected_regular` keeps `O_CREAT` from opening what another user has planted in a sticky folder.
+#[inline(never)]
+fn is_protected(name: InShm, owner: u32) -> bool {
+    let Some(folder) = (owner != sys::user()).then(|| name.folder_stat().ok()).flatten() else { return false };
+    let (mode, mut level) = (Mode::from_raw_mode(folder.st_mode), 0);
+    if mode.contains(Mode::SVTX) && folder.st_uid != owner {
+        let _ =
+            sys::lines(c"/proc/sys/fs/protected_regular", &mut |line| level = sys::text::number(line, 10).unwrap_or(0));
+    }
+    level >= 1 && mode.contains(Mode::WOTH) || level >= 2 && mode.contains(Mode::WGRP)
+}

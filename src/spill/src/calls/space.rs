@@ -1,0 +1,108 @@
+//! `statfs` and `statvfs`. Room is reported only to those who can use it.
+
+use crate::format::without_deleted;
+pub use crate::policy::askers::Call;
+use crate::policy::askers::{self, Signs};
+use crate::policy::settings::Switch;
+use crate::process::settings;
+use crate::shm::{self, Link, Name, room};
+use crate::sys::text::{contains, split_once};
+use crate::sys::{self, Descriptor, Memory};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use rustix::fd::AsFd;
+use rustix::fs;
+
+static HAS_IMPORTED_VLLM: AtomicBool = AtomicBool::new(false);
+
+/// A file system's figures, in blocks.
+#[derive(Clone, Copy)]
+pub struct Space {
+    /// The bytes in a block.
+    pub block: u64,
+    /// The size.
+    pub total: u64,
+    /// What is left.
+    pub free: u64,
+}
+
+/// What the program asked about.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A path.
+    Path(&'a CStr),
+    /// An open file.
+    Descriptor(Descriptor),
+}
+
+/// Is shown the paths that the process opens, to notice when it imports vLLM.
+#[inline]
+pub(super) fn note_opening(path: &CStr) {
+    if sys::mentions(path, askers::VLLM_MODULE) && askers::is_vllm_module(path.to_bytes()) {
+        HAS_IMPORTED_VLLM.store(true, Relaxed);
+    }
+}
+
+/// The figures to report instead of `real`, if any. `caller` is the address that the call returns to.
+#[inline(never)]
+pub fn enlarge(subject: Subject, real: Space, call: Call, caller: usize) -> Option<Space> {
+    let available = || Memory::read()?.available.checked_div(real.block);
+    // A memfd's file system says that it has no blocks at all, or on gVisor that it has 8 EiB.
+    if real.total == 0 || real.total.saturating_mul(real.block) >= 1 << 62 {
+        let is_spilled = match subject {
+            Subject::Path(path) => Link::locate(Name::new(path)).is_some(),
+            Subject::Descriptor(fd) => shm::spilled(fd.as_fd(), &fs::fstat(fd).ok()?).is_some(),
+        };
+        return is_spilled.then(available)?.map(|free| Space { total: free, free, ..real });
+    }
+    if !is_in_shm(subject) || !is_told(call, caller) {
+        return None;
+    }
+    let free = available().filter(|&free| free > real.free)?;
+    Some(Space { total: real.total.saturating_sub(real.free) + free, free, ..real })
+}
+
+#[inline(never)]
+fn is_in_shm(subject: Subject) -> bool {
+    match subject {
+        Subject::Path(path) => {
+            let locates =
+                |parts: &[&[u8]]| sys::with_path(parts, |path| Ok(shm::locate(Name::new(path)).is_some())) == Ok(true);
+            let is_near = fs::stat(path).is_ok_and(|file| shm::stat().is_ok_and(|shm| shm.st_dev == file.st_dev));
+            is_near && (locates(&[path.to_bytes(), b"/any"]) || locates(&[path.to_bytes()]))
+        }
+        Subject::Descriptor(fd) => {
+            shm::locate_folder(fd.as_fd()).is_some() || shm::locate_file(fd).is_some_and(|file| file.is_native())
+        }
+    }
+}
+
+#[inline(never)]
+fn is_told(call: Call, caller: usize) -> bool {
+    let settings = settings::get();
+    let is_ample = || settings.mode == Switch::Auto && room::in_shm().is_ok_and(|room| room.is_ample(settings));
+    match settings.report_free {
+        _ if settings.mode == Switch::Off => false,
+        Switch::Off => false,
+        Switch::On => true,
+        Switch::Auto => {
+            settings.spills_everything() || signs(caller).is_asker(call, HAS_IMPORTED_VLLM.load(Relaxed), is_ample())
+        }
+    }
+}
+
+/// Read from `/proc`, since the loader's own list is behind a lock that a forked child may never get.
+fn signs(caller: usize) -> Signs {
+    let mut signs = Signs::default();
+    let address = |digits: &[u8]| usize::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+    let _ = sys::lines(c"/proc/self/maps", &mut |line| {
+        if let Some((range, rest)) = split_once(line, b' ')
+            && contains(&rest[..rest.len().min(4)], b"x")
+            && let (Some((start, end)), Some(path_at)) =
+                (split_once(range, b'-'), rest.iter().position(|&byte| byte == b'/'))
+        {
+            signs.add(without_deleted(&rest[path_at..]), (address(start)..address(end)).contains(&Some(caller)));
+        }
+    });
+    signs
+}

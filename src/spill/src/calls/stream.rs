@@ -1,0 +1,143 @@
+//! glibc's streams. Their own `open`, `write` and `close` are inside glibc, and out of the hooks' reach.
+
+use super::{adoption, bytes, descriptor, open};
+use crate::shm::Name;
+use crate::shm::descriptors::births::Moment;
+use crate::shm::descriptors::{self, Facts, Opened};
+use crate::sys::Descriptor;
+use crate::sys::text::Text;
+use crate::{Result, sys};
+use core::ffi::CStr;
+use rustix::fd::AsFd;
+use rustix::fs::{self, Mode, OFlags, SeekFrom};
+
+const OWNER: Mode = Mode::RUSR.union(Mode::WUSR);
+const NEW_FILE: Mode = Mode::from_raw_mode(0o666);
+
+/// A `FILE`.
+pub trait Stream: Sized {
+    /// `fdopen`. If that fails, it closes the descriptor.
+    fn over(fd: Descriptor, mode: &CStr) -> Result<Self>;
+    /// `fileno`.
+    fn descriptor(&self) -> Descriptor;
+    /// `fclose`.
+    fn close(self);
+}
+
+/// `fopen`.
+#[inline]
+pub fn fopen<S: Stream>(
+    name: Name,
+    mode: &CStr,
+    native: &dyn Fn() -> Result<S>,
+    native_open: open::Native,
+) -> Result<S> {
+    let Some(flags) = flags_of(mode.to_bytes()) else { return native() };
+    // `fdopen` would ignore a character set.
+    let may_wrap = !mode.to_bytes().contains(&b',');
+    if !may_wrap || open::locate(name, flags).is_none() {
+        let (at, stream) = (Moment::now(), native()?);
+        if adopt(name, &stream, flags, at) || !may_wrap {
+            return Ok(stream);
+        }
+        stream.close();
+    }
+    let fd = open::open(name, flags, NEW_FILE, native_open)?;
+    if flags.contains(OFlags::APPEND | OFlags::WRONLY) {
+        // `fopen` does this and `fdopen` does not, and `ftell` would show it.
+        let _ = fs::seek(fd, SeekFrom::End(0));
+    }
+    S::over(fd, mode)
+}
+
+/// `freopen`. No call puts a descriptor into an existing stream. So in `/dev/shm` the file is made or found
+/// first, and glibc then opens it through `/proc`.
+pub fn freopen<S: Stream>(
+    (name, mode, old): (Option<Name>, &CStr, Descriptor),
+    native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
+    native_open: open::Native,
+    close: &dyn Fn(Descriptor),
+) -> Result<S> {
+    let (at, flags) = (Moment::now(), flags_of(mode.to_bytes()).unwrap_or(OFlags::empty()));
+    let is_special = |name: Name| fs::stat(name.path).is_ok_and(|file| !sys::is_regular(&file));
+    let in_shm = name.filter(|&name| open::locate(name, flags).is_some() && !is_special(name));
+    // Truncating is left to glibc, which flushes the stream first. It may be on this same file.
+    let first_flags = (flags - OFlags::TRUNC) | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let first = in_shm.and_then(|name| open::open(name, first_flags, NEW_FILE, native_open).ok());
+    let stream = descriptor::close(old, || match first {
+        Some(first) => reopen(first, name, mode, flags, native),
+        // glibc then fails in the same way, and closes the stream as it must.
+        None => native(name.map(|name| name.path), mode),
+    });
+    // If the stream's descriptor had been closed, ours may have had its number, and is the stream's now.
+    first.filter(|&first| !stream.as_ref().is_ok_and(|stream| stream.descriptor() == first)).map(close);
+    stream.inspect(|stream| _ = adopt(name.unwrap_or(Name::new(c"")), stream, flags, at))
+}
+
+#[inline(never)]
+fn reopen<S>(
+    fd: Descriptor,
+    name: Option<Name>,
+    mode: &CStr,
+    flags: OFlags,
+    native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
+) -> Result<S> {
+    // The file exists by now, so `x` has done its work.
+    let mut plain_mode = Text::<80>::EMPTY;
+    let (letters, charset) = mode.to_bytes().split_at(mode.to_bytes().iter().take_while(|&&byte| byte != b',').count());
+    letters.split(|&letter| letter == b'x').chain([charset]).for_each(|part| plain_mode.push(part));
+    // The call that creates a file may use it whatever the umask leaves of its mode, but a second call may not.
+    let new_file = fs::fstat(fd).ok().filter(|file| flags.contains(OFlags::CREATE) && file.st_size == 0);
+    let strict_mode = new_file.map(|file| Mode::from_raw_mode(file.st_mode));
+    let strict_mode = strict_mode.filter(|&mode| !mode.contains(OWNER) && fs::fchmod(fd, mode | OWNER).is_ok());
+    let through_proc = sys::proc_path(fd.as_fd());
+    let has_proc = fs::lstat(through_proc.c_str()).is_ok();
+    let stream =
+        native(if has_proc { Some(through_proc.c_str()) } else { name.map(|name| name.path) }, plain_mode.c_str());
+    strict_mode.map(|mode| fs::fchmod(fd, mode));
+    stream
+}
+
+/// Records a stream that glibc has opened. False if a move may have left its file behind.
+fn adopt(name: Name, stream: &impl Stream, flags: OFlags, at: Moment) -> bool {
+    let fd = stream.descriptor();
+    adoption::is_worth_a_look(name, flags).then(|| adoption::look(fd.as_fd())).flatten().is_none_or(|landing| {
+        landing.record(name, fd, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
+        !landing.may_be_left_behind(flags)
+    })
+}
+
+/// `fclose`. A stream's writes are not seen, so this is the moment to say why one `has_failed`.
+#[inline]
+pub fn fclose<T>(fd: Descriptor, has_failed: impl FnOnce() -> bool, native: impl FnOnce() -> T) -> T {
+    if descriptors::get(fd).is_some() && has_failed() {
+        bytes::explain_if_full(fd);
+    }
+    descriptor::close(fd, native)
+}
+
+/// The flags that glibc opens a file with, unless the mode is not valid.
+fn flags_of(mode: &[u8]) -> Option<OFlags> {
+    let (first, rest) = mode.split(|&byte| byte == b',').next()?.split_first()?;
+    let (access, mut flags) = match first {
+        b'r' => (OFlags::RDONLY, OFlags::empty()),
+        b'w' => (OFlags::WRONLY, OFlags::CREATE | OFlags::TRUNC),
+        b'a' => (OFlags::WRONLY, OFlags::CREATE | OFlags::APPEND),
+        _ => return None,
+    };
+    flags.set(OFlags::EXCL, rest.contains(&b'x'));
+    flags.set(OFlags::CLOEXEC, rest.contains(&b'e'));
+    Some(flags | if rest.contains(&b'+') { OFlags::RDWR } else { access })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mode_is_read_up_to_its_character_set() {
+        assert_eq!(flags_of(b"rb+e"), Some(OFlags::RDWR | OFlags::CLOEXEC));
+        assert_eq!(flags_of(b"w,ccs=extra+"), Some(OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC));
+        assert_eq!([&b""[..], b"+r", b",w"].map(flags_of), [None; 3]);
+    }
+}

@@ -1,0 +1,66 @@
+//! `mkstemp`, whose own `open` is inside glibc and out of the hooks' reach.
+
+use super::creation::{self, Plan};
+use super::opening::MAX_ROUNDS;
+use super::{adoption, spelling};
+use crate::backing::Failure;
+use crate::policy::families::CreatedBy;
+use crate::shm::descriptors::Facts;
+use crate::shm::{self, Name};
+use crate::sys::Descriptor;
+use crate::{Errno, Result, sys};
+use core::ffi::CStr;
+use rustix::fd::AsFd;
+use rustix::fs::{self, Mode, OFlags};
+
+const LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+
+fn name(template: &[u8]) -> Name<'_> {
+    Name::new(CStr::from_bytes_until_nul(template).unwrap_or_default())
+}
+
+/// `template` includes its NUL, and has `suffix` bytes after the six X's. `native` fills it in.
+pub fn mkstemp(
+    template: &mut [u8],
+    suffix: usize,
+    flags: OFlags,
+    native: &dyn Fn(&mut [u8]) -> Result<Descriptor>,
+) -> Result<Descriptor> {
+    let letters_at = template.len().checked_sub(suffix + 7).filter(|&at| template[at..].starts_with(b"XXXXXX"));
+    let Some(letters_at) = letters_at else { return native(template) };
+    let located = spelling::locate_if(creation::may_be_listed(name(template), CreatedBy::Mkstemp), name(template));
+    let is_in_shm = located.is_some();
+    let mut plan =
+        located.map_or_else(|| Plan::for_existing(CreatedBy::Mkstemp), |name| Plan::for_new(name, CreatedBy::Mkstemp));
+    if let Some(fd) = plan.spills.then(|| spill(template, letters_at, plan, flags)).flatten() {
+        return Ok(fd);
+    }
+    let fd = native(template)?;
+    plan.opened.facts |= Facts::CREATED;
+    if is_in_shm && let (Some(name), Ok(file)) = (shm::locate(name(template)), fs::fstat(fd)) {
+        name.record(fd, &file, plan.opened);
+    } else if let Some(landing) = adoption::look(fd.as_fd()) {
+        landing.record(name(template), fd, plan.opened);
+    }
+    Ok(fd)
+}
+
+/// Tries random letters until the name is free. If no backing works, it puts the X's back.
+#[inline(never)]
+fn spill(template: &mut [u8], letters_at: usize, plan: Plan, flags: OFlags) -> Option<Descriptor> {
+    let flags = (flags - OFlags::ACCMODE) | OFlags::RDWR;
+    for _ in 0..MAX_ROUNDS {
+        let mut random = sys::random();
+        for letter in &mut template[letters_at..][..6] {
+            *letter = LETTERS[(random % 62) as usize];
+            random /= 62;
+        }
+        match shm::locate(name(template)).map(|name| plan.create(name, flags, Mode::RUSR | Mode::WUSR)) {
+            Some(Ok(fd)) => return Some(fd),
+            Some(Err(Failure::Name(Errno::EXIST))) => {}
+            _ => break,
+        }
+    }
+    template[letters_at..][..6].fill(b'X');
+    None
+}

@@ -1,0 +1,102 @@
+//! This process's descriptors of a file. While it moves, every other call on them waits.
+
+use super::refusal::Refusal;
+use crate::shm::ShmFile;
+use crate::shm::descriptors::births::{ALL_DESCRIPTORS, SHELLS};
+use crate::shm::descriptors::{self, Facts, Record};
+use crate::sys::{self, Descriptor};
+use core::time::Duration;
+use rustix::fs;
+use rustix::io::{FdFlags, fcntl_getfd};
+
+/// A file with more descriptors in one process does not move.
+pub const MAX: usize = 16;
+/// How long a call in progress may take. Its thread may be waiting for a processor.
+const CALL_PATIENCE: Duration = Duration::from_millis(250);
+/// The same for a `fork`, which copies the page tables.
+const FORK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// One descriptor.
+pub type Holder = (Descriptor, &'static Record);
+
+/// The descriptors whose gates are shut. They open again when this is dropped.
+pub struct Holders {
+    list: [Option<Holder>; MAX],
+    has_shut_shells: bool,
+}
+
+impl Holders {
+    /// Shuts the gates of the file's descriptors.
+    pub fn stop(file: &ShmFile) -> Result<Self, Refusal> {
+        // Without a record it was inherited or received, and nothing can show that its offset is not shared.
+        file.record().filter(|_| descriptors::is_own_process()).ok_or(Refusal::Shared)?;
+        if !ALL_DESCRIPTORS.shut(FORK_PATIENCE) {
+            return Err(Refusal::Busy);
+        }
+        let mut holders = Self { list: [None; MAX], has_shut_shells: false };
+        for (at, (fd, record)) in descriptors::all_of(&file.stat).enumerate() {
+            let place = holders.list.get_mut(at).ok_or(Refusal::Shared)?;
+            if !record.gate.shut(CALL_PATIENCE) {
+                return Err(Refusal::Busy);
+            }
+            *place = Some((fd, record));
+        }
+        holders.drop_closed(file);
+        if !holders.iter().any(|(fd, _)| fd == file.fd) {
+            return Err(Refusal::Gone);
+        }
+        holders.stop_the_rest()?;
+        Ok(holders)
+    }
+
+    /// Leaves out the numbers that were closed while we waited, or behind the hooks. They may be other files' now.
+    fn drop_closed(&mut self, file: &ShmFile) {
+        let has_file = |(fd, record): Holder| {
+            descriptors::get(fd).is_some()
+                && record.is_of(&file.stat)
+                && fs::fstat(fd).is_ok_and(|now| sys::is_same_file(&now, &file.stat))
+        };
+        for (_, record) in self.list.iter_mut().filter_map(|place| place.take_if(|holder| !has_file(*holder))) {
+            record.gate.open();
+        }
+    }
+
+    /// Deals with the uses of a descriptor that do not pass its gate.
+    fn stop_the_rest(&mut self) -> Result<(), Refusal> {
+        let is_standard = self.iter().any(|(fd, _)| fd.number() <= 2);
+        if (is_standard || self.facts().contains(Facts::USED_BY_LIBC)) && sys::has_threads() {
+            return Err(Refusal::Busy);
+        }
+        if self.iter().any(|(fd, _)| fcntl_getfd(fd) != Ok(FdFlags::CLOEXEC)) {
+            self.has_shut_shells = SHELLS.shut(Duration::ZERO);
+            return if self.has_shut_shells { Ok(()) } else { Err(Refusal::Shared) };
+        }
+        Ok(())
+    }
+
+    /// All of them.
+    pub fn iter(&self) -> impl Iterator<Item = Holder> {
+        self.list.iter().flatten().copied()
+    }
+
+    /// One descriptor of each description.
+    pub fn descriptions(&self) -> impl Iterator<Item = Holder> {
+        let first_like = |record: &Record| self.iter().find(|(_, other)| other.opened_at() == record.opened_at());
+        self.iter().filter(move |(fd, record)| first_like(record).is_some_and(|(first, _)| first == *fd))
+    }
+
+    /// All that is known of any of them.
+    pub fn facts(&self) -> Facts {
+        self.iter().map(|(_, record)| record.facts()).collect()
+    }
+}
+
+impl Drop for Holders {
+    fn drop(&mut self) {
+        self.iter().for_each(|(_, record)| record.gate.open());
+        if self.has_shut_shells {
+            SHELLS.open();
+        }
+        ALL_DESCRIPTORS.open();
+    }
+}

@@ -1,0 +1,6 @@
+//! What people are told: the advice that is printed, and the answers to the `shmspill` command.
+
+pub(crate) mod advice;
+mod clean;
+pub mod command;
+mod inventory;

@@ -1,0 +1,64 @@
+//! New processes, which get a copy of every descriptor. None starts during a move, and each is noted.
+
+use super::gate::{self, Gate};
+use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+/// For calls that affect all descriptors at once. Every move shuts it, so there is one move at a time.
+pub static ALL_DESCRIPTORS: Gate = Gate::new();
+/// For `system`, which may take hours. Only a move of a descriptor that survives `exec` shuts it.
+pub static SHELLS: Gate = Gate::new();
+
+static MOMENTS: AtomicU64 = AtomicU64::new(1);
+static LAST_BIRTH: AtomicU64 = AtomicU64::new(0);
+static OWN_BIRTH: AtomicU64 = AtomicU64::new(0);
+
+/// A place in the order of this process's opens and births. Each is different, so it also names a description.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment(pub(super) u64);
+
+impl Moment {
+    /// To be taken before the call that opens a file.
+    pub fn now() -> Self {
+        Self(MOMENTS.fetch_add(1, SeqCst))
+    }
+
+    /// Whether it was in an ancestor of this process.
+    pub fn is_inherited(self) -> bool {
+        self.0 < OWN_BIRTH.load(SeqCst)
+    }
+
+    /// Whether a child has been started since.
+    pub fn has_child_since(self) -> bool {
+        self.0 < LAST_BIRTH.load(SeqCst)
+    }
+}
+
+fn note_birth() {
+    LAST_BIRTH.fetch_max(Moment::now().0, SeqCst);
+}
+
+/// To be called before a child is started.
+pub extern "C" fn before() {
+    ALL_DESCRIPTORS.enter();
+}
+
+/// To be called in the parent afterwards.
+pub extern "C" fn after() {
+    note_birth();
+    ALL_DESCRIPTORS.leave(ALL_DESCRIPTORS.current_entry());
+}
+
+/// To be called in a child of `fork`.
+pub extern "C" fn in_child() {
+    OWN_BIRTH.store(Moment::now().0, SeqCst);
+    gate::forget_owner();
+    for gate in [&ALL_DESCRIPTORS, &SHELLS] {
+        gate.reset();
+        gate.open();
+    }
+}
+
+/// Makes a call that starts a program, behind one of the two gates.
+pub fn spawn<T>(gate: &Gate, call: impl FnOnce() -> T) -> T {
+    gate.pass(|| (call(), note_birth()).0)
+}

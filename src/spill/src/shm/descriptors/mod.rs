@@ -1,0 +1,188 @@
+//! What this process knows of the descriptors that it has opened in `/dev/shm`: one record for each.
+//!
+//! A raw system call can close a descriptor unseen. So a record counts only if it [is of](Record::is_of)
+//! the file that the descriptor has now. A missing record can cost a rescue, and never a byte.
+
+pub mod births;
+mod gate;
+
+pub use gate::{Gate, is_own_process};
+
+use super::name::identity;
+use crate::format::{Spilled, Usage};
+use crate::sys::{Descriptor, Table};
+use births::Moment;
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
+use rustix::fs::Stat;
+
+static RECORDS: Table<Record> = Table::new();
+
+bitflags::bitflags! {
+    /// What has been seen of a descriptor.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Facts: u16 {
+        /// It came from `shm_open`.
+        const BY_SHM_OPEN = 1;
+        /// It was opened with `O_CREAT`, under a name that the table or `SHMSPILL_NAMES` has.
+        const LISTED = 1 << 1;
+        /// It was left in `/dev/shm` because it might turn out to be small.
+        const MAYBE_SMALL = 1 << 2;
+        /// The call that opened it is known to have made the file.
+        const CREATED = 1 << 3;
+        /// Its file is a memfd.
+        const MEMFD = 1 << 4;
+        /// Its file is in a `SHMSPILL_DIR` folder.
+        const SPILL_FILE = 1 << 5;
+        /// Either of those two.
+        const SPILLED = Self::MEMFD.bits() | Self::SPILL_FILE.bits();
+        /// It has been mapped.
+        const MAPPED = 1 << 6;
+        /// It has been mapped shared and writable.
+        const MAPPED_WRITABLE = 1 << 7;
+        /// It has been sent over a socket.
+        const SENT = 1 << 8;
+        /// Other descriptors have shared its description.
+        const DUPLICATED = 1 << 9;
+        /// glibc may use this number without passing the hooks, as its streams do.
+        const USED_BY_LIBC = 1 << 10;
+        /// Its file was given a sparse size through this number, and has stayed.
+        const SPARSE = 1 << 11;
+    }
+}
+
+impl Facts {
+    /// These belong to the number, and the others to the description.
+    const OF_NUMBER: Self = Self::USED_BY_LIBC.union(Self::SPARSE);
+
+    /// Which backing a file is on.
+    pub fn of(spilled: Spilled) -> Self {
+        if matches!(spilled, Spilled::Memfd(_)) { Self::MEMFD } else { Self::SPILL_FILE }
+    }
+}
+
+/// How a description came to be.
+#[derive(Clone, Copy, Default)]
+pub struct Opened {
+    /// Just before it was opened.
+    pub at: Moment,
+    /// What was known then.
+    pub facts: Facts,
+    /// What may be assumed of its file.
+    pub usage: Usage,
+}
+
+/// One descriptor.
+#[derive(Default)]
+pub struct Record {
+    /// Every call on the descriptor passes it.
+    pub gate: Gate,
+    file: AtomicU64,
+    opened_at: AtomicU64,
+    facts: AtomicU16,
+    usage: AtomicU8,
+}
+
+impl Record {
+    /// Whether it was made for this file.
+    pub fn is_of(&self, file: &Stat) -> bool {
+        self.file.load(SeqCst) == identity(file).0
+    }
+
+    /// When its description was opened. Duplicates, and only they, have the same.
+    pub fn opened_at(&self) -> Moment {
+        Moment(self.opened_at.load(SeqCst))
+    }
+
+    /// What has been seen of it.
+    #[inline]
+    pub fn facts(&self) -> Facts {
+        Facts::from_bits_retain(self.facts.load(SeqCst))
+    }
+
+    /// What may be assumed of its file.
+    pub fn usage(&self) -> Usage {
+        Usage::from_bits_retain(self.usage.load(SeqCst))
+    }
+
+    /// Notes facts. Those of the description go to the duplicates too, which may outlive this descriptor.
+    pub fn add(&self, facts: Facts) {
+        let before = Facts::from_bits_retain(self.facts.fetch_or(facts.bits(), SeqCst));
+        let news = facts - before - Facts::OF_NUMBER;
+        if before.contains(Facts::DUPLICATED) && !news.is_empty() {
+            for (_, duplicate) in all().filter(|(_, other)| other.opened_at() == self.opened_at()) {
+                duplicate.facts.fetch_or(news.bits(), SeqCst);
+            }
+        }
+    }
+
+    /// Takes back facts that no longer hold.
+    pub fn remove(&self, facts: Facts) {
+        self.facts.fetch_and(!facts.bits(), SeqCst);
+    }
+
+    /// Notes that the descriptor has been given a new file, on this backing.
+    pub fn note_move(&self, new: &Stat, backing: Facts) {
+        self.file.store(identity(new).0, SeqCst);
+        self.remove(Facts::SPILLED | Facts::SPARSE | Facts::MAPPED);
+        self.facts.fetch_or(backing.bits(), SeqCst);
+    }
+
+    /// Gives a new duplicate of the descriptor its record.
+    pub fn copy_to(&self, duplicate: Descriptor, more: Facts) {
+        self.add(Facts::DUPLICATED);
+        let opened =
+            Opened { at: self.opened_at(), facts: (self.facts() - Facts::OF_NUMBER) | more, usage: self.usage() };
+        insert(duplicate, self.file.load(SeqCst), opened);
+    }
+}
+
+/// A descriptor's record. It may be that of a file which had the number before.
+#[inline]
+pub fn get(fd: Descriptor) -> Option<&'static Record> {
+    RECORDS.get(fd)
+}
+
+/// Whether this process has ever made a record.
+#[inline]
+pub fn any_ever() -> bool {
+    RECORDS.is_used()
+}
+
+/// Every record.
+pub fn all() -> impl Iterator<Item = (Descriptor, &'static Record)> {
+    RECORDS.iter()
+}
+
+/// The records that were made for this file.
+pub fn all_of(file: &Stat) -> impl Iterator<Item = (Descriptor, &'static Record)> + use<> {
+    let wanted = identity(file).0;
+    all().filter(move |(_, record)| record.file.load(SeqCst) == wanted)
+}
+
+/// Makes a call on a descriptor, wholly before or wholly after any move of its file.
+#[inline]
+pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
+    match get(fd) {
+        None => call(),
+        Some(record) => record.gate.pass(call),
+    }
+}
+
+pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
+    if is_own_process() {
+        RECORDS.insert(fd, |record| {
+            record.opened_at.store(opened.at.0, SeqCst);
+            record.facts.store(opened.facts.bits(), SeqCst);
+            record.usage.store(opened.usage.bits(), SeqCst);
+            record.file.store(file, SeqCst);
+            record.gate.reset();
+        });
+    }
+}
+
+/// Drops the record of a descriptor that is being closed.
+pub fn forget(fd: Descriptor) {
+    if is_own_process() {
+        RECORDS.remove(fd);
+    }
+}

@@ -1,0 +1,169 @@
+//! The one place that decides whether a path is in `/dev/shm`.
+//!
+//! Only this file can make an [`InShm`], and everything that creates, moves, links, warns or waits takes
+//! one. A yes needs proof that the folder is `/dev/shm` or lies below it. The same `st_dev` is no proof:
+//! in a chroot, or beside a bound folder, other files have it too.
+
+use super::name::{self, Name, PREFIX};
+use crate::sys::text::Escaped;
+use crate::sys::{self, LongPath};
+use crate::{Errno, Result};
+use core::ffi::CStr;
+use core::fmt::{self, Display, Formatter};
+use core::ops::Deref;
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Stat};
+
+/// What lies deeper below `/dev/shm` is left to glibc.
+const MAX_DEPTH: usize = 256;
+static UPWARDS: [[u8; 3]; MAX_DEPTH] = [*b"/.."; MAX_DEPTH];
+
+/// A name whose folder is `/dev/shm`, or lies below it. The name itself need not exist.
+#[derive(Clone, Copy)]
+pub struct InShm<'a> {
+    name: Name<'a>,
+    depth: usize,
+}
+
+/// An open folder that is `/dev/shm`, or lies below it.
+#[derive(Clone, Copy)]
+pub struct ShmFolder<'a> {
+    fd: BorrowedFd<'a>,
+    depth: usize,
+}
+
+/// Finds out whether a name is in `/dev/shm`. In a setuid program nothing is, so the library does nothing.
+#[inline(never)]
+pub fn locate(name: Name) -> Option<InShm> {
+    let depth = match name.split() {
+        (_, b"" | b"." | b"..") => None,
+        _ if sys::is_privileged() => None,
+        (PREFIX, _) => Some(0),
+        (folder, _) => depth(name.at, folder, name::stat),
+    };
+    depth.map(|depth| InShm { name, depth })
+}
+
+/// The same for an open folder.
+#[inline(never)]
+pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
+    depth(fd, b"", name::stat).filter(|_| !sys::is_privileged()).map(|depth| ShmFolder { fd, depth })
+}
+
+/// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.
+fn depth(at: BorrowedFd, folder: &[u8], top: impl FnOnce() -> Result<Stat>) -> Option<usize> {
+    let above = |steps: usize| {
+        sys::with_path(&[folder, b".", UPWARDS[..steps].as_flattened()], |path| fs::statat(at, path, AtFlags::empty()))
+            .ok()
+    };
+    let id = |folder: Stat| (folder.st_dev, folder.st_ino);
+    let mut here = above(0).filter(sys::is_diskless).map(id)?;
+    let top = top().map(id).ok()?;
+    for steps in 0..MAX_DEPTH {
+        if here == top || here.0 != top.0 {
+            return (here == top).then_some(steps);
+        }
+        // The root is its own parent.
+        here = above(steps + 1).map(id).filter(|&parent| parent != here)?;
+    }
+    None
+}
+
+impl<'a> Deref for InShm<'a> {
+    type Target = Name<'a>;
+
+    fn deref(&self) -> &Name<'a> {
+        &self.name
+    }
+}
+
+impl Display for InShm<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        Escaped(self.path.to_bytes()).fmt(f)
+    }
+}
+
+impl InShm<'_> {
+    /// How many subfolders lie between it and `/dev/shm`.
+    pub fn depth(self) -> usize {
+        self.depth
+    }
+
+    /// Shows `work` its path from `/dev/shm`, which is what globs are matched against.
+    #[inline(never)]
+    pub fn with_inner_path<T>(self, work: impl FnOnce(&[u8]) -> T) -> T {
+        let is_plain = |path: &&[u8]| path.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."));
+        match self.path.to_bytes().strip_prefix(PREFIX).filter(is_plain) {
+            _ if self.depth == 0 => work(self.split().1),
+            Some(plain) => work(plain),
+            // Without /proc, the folder has no name that a glob could know.
+            None => work(self.inner_path_by_proc().as_ref().map_or(b"?/?", LongPath::bytes)),
+        }
+    }
+
+    fn inner_path_by_proc(self) -> Result<LongPath> {
+        let (folder, last) = self.split();
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let folder = sys::with_path(&[folder, b"."], |folder| fs::openat(self.at, folder, flags, Mode::empty()))?;
+        let folder = LongPath::read_link(CWD, sys::proc_path(folder.as_fd()).c_str())?;
+        let top = folder.bytes().rsplitn(self.depth + 1, |&byte| byte == b'/').nth(self.depth).ok_or(Errno::NOENT)?;
+        LongPath::of(&[&folder.bytes()[top.len() + 1..], b"/", last])
+    }
+
+    /// Calls `test` with everything below this folder, down to `levels` more subfolders, until it returns
+    /// true. The library's own entries and other mounts are left out.
+    pub fn any_below(self, levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
+        any_below(self.name, self.depth + 1, levels, test)
+    }
+}
+
+/// Like [`InShm::any_below`], for `/dev/shm` itself.
+pub fn any_in_shm(levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
+    any_below(Name::new(name::PATH), 0, levels, test)
+}
+
+fn any_below(folder: Name, depth: usize, levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
+    Ok(true)
+        == sys::any_entry(folder.at, folder.path, &mut |at, path, kind| {
+            let entry = InShm { name: Name { at, path }, depth };
+            let is_same_mount = || entry.lstat().is_ok_and(|it| fs::fstat(at).is_ok_and(|at| at.st_dev == it.st_dev));
+            let descends = kind == fs::FileType::Directory && levels > 0;
+            !name::is_hidden(path.to_bytes())
+                && (test(entry, kind) || descends && is_same_mount() && entry.any_below(levels - 1, test))
+        })
+}
+
+impl<'a> ShmFolder<'a> {
+    /// One of its entries, as a listing gives it.
+    pub fn entry(self, entry: &'a CStr) -> Option<InShm<'a>> {
+        let is_entry = !entry.to_bytes().contains(&b'/') && !matches!(entry.to_bytes(), b"" | b"." | b"..");
+        is_entry.then_some(InShm { name: Name { at: self.fd, path: entry }, depth: self.depth })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_way_up_counts_and_not_the_device_or_the_spelling() {
+        // /proc has no disk, folders side by side, and links between them.
+        let depth = |folder: &str| depth(CWD, folder.as_bytes(), || fs::stat(c"/proc/sys"));
+        assert_eq!(
+            ["/proc/sys/", "/proc/sys/fs/", "/proc/self/root/proc/sys/fs/../vm/"].map(depth),
+            [0, 1, 1].map(Some)
+        );
+        assert_eq!(["/proc/", "/proc/self/", "/proc/sys/../self/", "/proc/sys/missing/", "/"].map(depth), [None; 5]);
+        assert_eq!(depth(&format!("/proc/sys/{}fs/", "./".repeat(1000))), Some(1));
+    }
+
+    #[test]
+    fn the_folder_itself_and_its_neighbours_are_elsewhere() {
+        let inner = |path| locate(Name::new(path)).map(|name| name.with_inner_path(<[u8]>::to_vec));
+        assert_eq!([c"/dev/shm/a", c"/dev/shm/a//"].map(inner), [Some(b"a".to_vec()), Some(b"a".to_vec())]);
+        assert!(
+            [c"/dev/shm", c"/dev/shm/", c"/dev/shm/..", c"/dev/shm/../a", c"/dev/shmem/a"].map(inner)
+                == [const { None }; 5]
+        );
+    }
+}

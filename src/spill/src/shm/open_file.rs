@@ -1,0 +1,102 @@
+//! Whether a descriptor is of a file in `/dev/shm`, or of one that has spilled.
+
+use super::descriptors::{self, Facts, Opened, Record};
+use super::locate::{InShm, locate};
+use super::name::{self, Name};
+use crate::format::{Spilled, Usage, without_deleted};
+use crate::sys::{self, Descriptor, LongPath};
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{self, CWD, Stat};
+
+/// An open file that is in `/dev/shm` or has spilled from it. Only [`locate_file`] can make one.
+pub struct ShmFile {
+    /// The program's descriptor.
+    pub fd: Descriptor,
+    /// The file when it was looked at.
+    pub stat: Stat,
+    /// What is known of the descriptor.
+    pub facts: Facts,
+    /// What may be assumed of the file.
+    pub usage: Usage,
+    record: Option<&'static Record>,
+}
+
+/// Finds out whether a descriptor is one of ours. Its record is proof, since it takes an [`InShm`] to make one.
+#[inline(never)]
+pub fn locate_file(fd: Descriptor) -> Option<ShmFile> {
+    let stat = fs::fstat(fd).ok()?;
+    let record = descriptors::get(fd).filter(|record| record.is_of(&stat));
+    let (facts, usage) = match record {
+        Some(record) => (record.facts(), record.usage()),
+        None if KernelPath::of(fd.as_fd(), &stat).is_some_and(|path| path.locate(&stat).is_some()) => {
+            Default::default()
+        }
+        None => spilled(fd.as_fd(), &stat).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
+    };
+    Some(ShmFile { fd, stat, facts, usage, record })
+}
+
+impl ShmFile {
+    /// Its record, if it was opened through the library.
+    pub fn record(&self) -> Option<&'static Record> {
+        self.record
+    }
+
+    /// Whether its bytes are in `/dev/shm`.
+    pub fn is_native(&self) -> bool {
+        !self.facts.intersects(Facts::SPILLED)
+    }
+
+    /// Whether it has neither a size nor a page.
+    pub fn is_empty(&self) -> bool {
+        self.stat.st_size == 0 && self.stat.st_blocks == 0
+    }
+}
+
+impl InShm<'_> {
+    /// Records that this name has just been opened as `fd`.
+    pub fn record(self, fd: Descriptor, file: &Stat, opened: Opened) {
+        descriptors::insert(fd, name::identity(file).0, opened);
+    }
+}
+
+/// The kernel's path for an open file. For a file with no name, it is the last path that it had.
+pub struct KernelPath(LongPath);
+
+impl KernelPath {
+    /// `None`, at little cost, for anything but a regular file on the file system of `/dev/shm`.
+    #[inline(never)]
+    pub fn of(fd: BorrowedFd, file: &Stat) -> Option<Self> {
+        let is_near = may_be_segment(file) && name::stat().is_ok_and(|shm| shm.st_dev == file.st_dev);
+        is_near.then(|| Self::read(fd, file))?
+    }
+
+    /// The same for any file.
+    pub fn read(fd: BorrowedFd, file: &Stat) -> Option<Self> {
+        let path = LongPath::read_link(CWD, sys::proc_path(fd).c_str()).ok()?;
+        if file.st_nlink > 0 { Some(path) } else { LongPath::of(&[without_deleted(path.bytes())]).ok() }.map(Self)
+    }
+
+    /// The name that it stands for, if that is in `/dev/shm` and has not gone to another file.
+    pub fn locate(&self, file: &Stat) -> Option<InShm<'_>> {
+        let is_the_file = |name: &InShm| name.lstat().is_ok_and(|named| sys::is_same_file(&named, file));
+        locate(Name::new(self.0.c_str())).filter(|name| file.st_nlink == 0 || is_the_file(name))
+    }
+}
+
+impl From<KernelPath> for LongPath {
+    fn from(path: KernelPath) -> Self {
+        path.0
+    }
+}
+
+/// False for every file on a disk.
+fn may_be_segment(file: &Stat) -> bool {
+    sys::is_regular(file) && sys::is_diskless(file) && !sys::is_privileged()
+}
+
+/// Which spill file or memfd of ours `fd` is, given its `stat`. The kernel's name for the file says everything.
+#[inline(never)]
+pub fn spilled(fd: BorrowedFd, file: &Stat) -> Option<Spilled> {
+    may_be_segment(file).then(|| Spilled::parse(sys::path_of(fd).ok()?.bytes()))?
+}

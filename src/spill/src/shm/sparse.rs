@@ -1,0 +1,148 @@
+//! Whether a size fits beside the holes of the sparse files in `/dev/shm`.
+//!
+//! A hole takes no room, so files that each fit can overflow together, and the program then dies of
+//! SIGBUS. No system call gives the sum. Counting it takes a `stat` for each file, so each process keeps
+//! an estimate, and counts again only when it has itself added a good deal.
+
+use super::descriptors::{self, Facts};
+use super::locate::any_in_shm;
+use super::open_file::ShmFile;
+use crate::policy::placement::Room;
+use crate::sys;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use rustix::fs::{self, FileType, Stat};
+
+/// A routine count stops after this many entries that have no holes, so its cost has a bound.
+const GLANCE: u64 = 128;
+/// How many levels of subfolders are counted.
+const LEVELS: u32 = 3;
+
+static HOLES: Estimate = Estimate::new();
+
+/// Whether a file's size fits beside the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// It leaves the reserve free.
+    Yes,
+    /// It would take some of the reserve.
+    Barely,
+    /// It does not.
+    No,
+}
+
+/// Whether `file` can have `needed` more bytes than it has allocated.
+pub fn weigh(file: &ShmFile, needed: u64, room: Room) -> Fit {
+    HOLES.weigh(needed.next_multiple_of(4096), room, |limit| count(&file.stat, room, limit))
+}
+
+/// Notes that a file stays in `/dev/shm` with its holes.
+pub fn add(file: &ShmFile) {
+    HOLES.bytes.fetch_add(holes(&file.stat), Relaxed);
+    file.record().inspect(|record| record.add(Facts::SPARSE));
+}
+
+fn holes(file: &Stat) -> u64 {
+    sys::holes(file).next_multiple_of(4096)
+}
+
+struct Estimate {
+    /// The last count, and what this process has added since. Files that were filled or removed are still in it.
+    bytes: AtomicU64,
+    /// How many more bytes this process may weigh before it counts again.
+    allowance: AtomicU64,
+    /// How many more files may be turned away on the last count, which found no room.
+    refusals: AtomicU64,
+}
+
+/// The holes of other files, and how many entries without any were visited to find them.
+struct Count {
+    bytes: u64,
+    dense: u64,
+}
+
+impl Estimate {
+    const fn new() -> Self {
+        Self { bytes: AtomicU64::new(0), allowance: AtomicU64::new(0), refusals: AtomicU64::new(0) }
+    }
+
+    fn weigh(&self, needed: u64, room: Room, count: impl FnOnce(u64) -> Count) -> Fit {
+        let fit = |others: u64| match others.saturating_add(needed) {
+            total if total <= room.usable() => Fit::Yes,
+            total if total <= room.free => Fit::Barely,
+            _ => Fit::No,
+        };
+        let spend =
+            |budget: &AtomicU64, cost| budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(cost)).is_ok();
+        let estimate = self.bytes.load(Relaxed);
+        let is_trusted = match fit(estimate) {
+            _ if needed > room.free => true,
+            Fit::Yes if room.is_easily_overflowed() => spend(&self.allowance, needed),
+            Fit::Yes => needed <= room.usable() / 16,
+            _ => spend(&self.refusals, 1),
+        };
+        if is_trusted {
+            return fit(estimate);
+        }
+        // A glance is not enough to move a file.
+        let limit = if fit(estimate) == Fit::Yes { GLANCE } else { u64::MAX };
+        let Count { bytes, dense } = count(limit);
+        let others = if dense < limit { bytes } else { bytes.max(estimate) };
+        self.bytes.store(others, Relaxed);
+        // Other processes add holes too, so each takes only a sixteenth of what is left before it looks again.
+        self.allowance.store(room.usable().saturating_sub(others.saturating_add(needed)) / 16, Relaxed);
+        // A long count serves for more files, so that each pays for a few entries at most.
+        self.refusals.store(if fit(others) == Fit::Yes || dense < GLANCE { 0 } else { dense / 64 }, Relaxed);
+        fit(others)
+    }
+}
+
+#[inline(never)]
+fn count(own: &Stat, room: Room, limit: u64) -> Count {
+    // A file that could never fit will not be filled, so it takes nothing from the others.
+    let holes_of =
+        |file: &Stat| if sys::is_same_file(file, own) || file.st_size as u64 > room.total { 0 } else { holes(file) };
+    let mut count = Count { bytes: 0, dense: 0 };
+    any_in_shm(LEVELS, &mut |entry, kind| {
+        let bytes = if kind == FileType::RegularFile { entry.lstat().as_ref().map_or(0, holes_of) } else { 0 };
+        count.bytes = count.bytes.saturating_add(bytes);
+        count.dense += u64::from(bytes == 0);
+        count.dense >= limit
+    });
+    // A file with no name can be found only through a descriptor.
+    for (fd, record) in descriptors::all().filter(|(_, record)| record.facts().contains(Facts::SPARSE)) {
+        match fs::fstat(fd).ok().filter(|file| record.is_of(file) && holes(file) > 0) {
+            Some(file) if file.st_nlink == 0 => count.bytes = count.bytes.saturating_add(holes_of(&file)),
+            Some(_) => {}
+            None => record.remove(Facts::SPARSE),
+        }
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+    const ROOM: Room = Room { total: 64 * MIB, free: 64 * MIB, is_host_sized: false };
+
+    /// Weighs a file of 1 MiB many times. Returns the last answer, and how many counts were made.
+    fn weigh_often(times: u32, others: u64, dense: u64) -> (Fit, u32) {
+        let (estimate, mut counts) = (Estimate::new(), 0);
+        let mut count = |limit: u64| (counts += 1, Count { bytes: others, dense: dense.min(limit) }).1;
+        ((0..times).map(|_| estimate.weigh(MIB, ROOM, &mut count)).fold(Fit::Yes, |_, last| last), counts)
+    }
+
+    #[test]
+    fn the_less_is_left_the_more_often_it_counts() {
+        assert_eq!(
+            [0, 59, 60, 64].map(|others| weigh_often(8, others * MIB, 0)),
+            [(Fit::Yes, 2), (Fit::Yes, 8), (Fit::Barely, 8), (Fit::No, 8)]
+        );
+    }
+
+    #[test]
+    fn a_crowded_folder_is_not_counted_for_each_file_that_it_turns_away() {
+        assert_eq!(weigh_often(1000, 64 * MIB, 10_000), (Fit::No, 8));
+    }
+}
