@@ -23,6 +23,8 @@ const HEADROOM: u64 = 8 << 20;
 struct Hierarchy {
     mount: &'static str,
     limit: &'static str,
+    /// The line of `memory.stat` with the tightest limit of a cgroup and its parents.
+    inherited: Option<&'static str>,
     usage: &'static str,
     cache: &'static [&'static str],
     /// The kernel's own memory, where `cache` leaves out the part that can be dropped.
@@ -32,6 +34,7 @@ struct Hierarchy {
 const V1: Hierarchy = Hierarchy {
     mount: "/sys/fs/cgroup/memory",
     limit: "memory.limit_in_bytes",
+    inherited: Some("hierarchical_memory_limit"),
     usage: "memory.usage_in_bytes",
     cache: &["total_active_file", "total_inactive_file"],
     kernel: Some("memory.kmem.usage_in_bytes"),
@@ -40,6 +43,7 @@ const V1: Hierarchy = Hierarchy {
 const V2: Hierarchy = Hierarchy {
     mount: "/sys/fs/cgroup",
     limit: "memory.max",
+    inherited: None,
     usage: "memory.current",
     cache: &["active_file", "inactive_file", "slab_reclaimable"],
     kernel: None,
@@ -84,18 +88,21 @@ impl Memory {
 
     /// Lowers the figures to those of one cgroup on the way to the root. `kernel_cache` is the whole host's.
     fn narrow(&mut self, hierarchy: &Hierarchy, level: &[u8], enough: u64, kernel_cache: u64) {
-        let file = |name: &str| {
+        let read = |name: &str, keys: &[&str]| {
             let mut path = CgroupPath::of(hierarchy.mount.as_bytes());
             path.push(level);
             path.append(format_args!("/{name}"));
-            path
+            sum(path.c_str(), keys)
         };
-        let Some(limit) = sum(file(hierarchy.limit).c_str(), &[""]).filter(|&limit| limit < self.total) else { return };
-        let mut used = sum(file(hierarchy.usage).c_str(), &[""]).unwrap_or(0);
+        // The top of the mount has parents that cannot be seen. ECS puts a task's limit on one.
+        let inherited = hierarchy.inherited.filter(|_| level.is_empty()).and_then(|key| read("memory.stat", &[key]));
+        let limit = inherited.or_else(|| read(hierarchy.limit, &[""]));
+        let Some(limit) = limit.filter(|&limit| limit < self.total) else { return };
+        let mut used = read(hierarchy.usage, &[""]).unwrap_or(0);
         if limit.saturating_sub(used) < enough {
-            used = used.saturating_sub(sum(file("memory.stat").c_str(), hierarchy.cache).unwrap_or(0));
+            used = used.saturating_sub(read("memory.stat", hierarchy.cache).unwrap_or(0));
             // v1 does not say how much of this is cached names and inodes. Where it is large, most of it is.
-            let kernel = hierarchy.kernel.and_then(|name| sum(file(name).c_str(), &[""]));
+            let kernel = hierarchy.kernel.and_then(|name| read(name, &[""]));
             used = used.saturating_sub(kernel.unwrap_or(0).min(kernel_cache));
         }
         self.limit = Some(self.limit.map_or(limit, |other| other.min(limit)));
@@ -151,6 +158,17 @@ mod tests {
         assert_eq!(memory_cgroup(b"4:cpu,memory:/docker/1f"), Some((&V1, &b"/docker/1f"[..])));
         assert_eq!(memory_cgroup(b"1:name=memory:/"), None);
         assert_eq!(memory_cgroup(b"nonsense"), None);
+    }
+
+    #[test]
+    fn the_top_of_a_v1_mount_has_the_limit_of_its_parents() {
+        let mount: &str = format!("{}/cgroup-{}", std::env::temp_dir().display(), std::process::id()).leak();
+        std::fs::create_dir(mount).unwrap();
+        std::fs::write(format!("{mount}/memory.stat"), "hierarchical_memory_limit 512\n").unwrap();
+        let mut memory = Memory { limit: None, total: 4096, available: 2048 };
+        memory.narrow(&Hierarchy { mount, ..V1 }, b"", 0, 0);
+        std::fs::remove_dir_all(mount).unwrap();
+        assert_eq!((memory.limit, memory.available), (Some(512), 512));
     }
 
     #[test]
