@@ -2,10 +2,10 @@
 
 use super::spelling;
 use crate::shm::descriptors::Opened;
-use crate::shm::{self, KernelPath, Name};
+use crate::shm::{self, InShm, KernelPath, Name};
 use crate::sys::{self, Descriptor};
 use rustix::fd::BorrowedFd;
-use rustix::fs::{self, OFlags, Stat};
+use rustix::fs::{self, AtFlags, OFlags, Stat};
 
 /// An open file that may be in `/dev/shm`.
 pub struct Landing {
@@ -33,15 +33,15 @@ pub fn look(fd: BorrowedFd) -> Option<Landing> {
 }
 
 impl Landing {
-    /// Whether a move may have left this file behind while it was being opened. If it really has no name,
-    /// opening it a second time does no harm.
-    pub fn may_be_left_behind(&self, flags: OFlags) -> bool {
+    /// Whether a move may have left this file behind while it was being opened as `spelt`.
+    pub fn is_left_behind(&self, spelt: Name, flags: OFlags) -> bool {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
-        !is_new
-            && self
-                .path
-                .locate(&self.file)
-                .is_some_and(|name| self.file.st_nlink == 0 || shm::is_hidden(name.split().1))
+        // A mover that was killed may have left the old file a hidden name.
+        let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
+        let is_still_there = || {
+            fs::statat(spelt.at, spelt.path, AtFlags::EMPTY_PATH).is_ok_and(|now| sys::is_same_file(&now, &self.file))
+        };
+        !is_new && self.path.locate(&self.file).is_some_and(has_no_name) && !is_still_there()
     }
 
     /// Makes the descriptor's record, if the file is in `/dev/shm`.

@@ -4,7 +4,7 @@ pub use super::opening::Native;
 pub use crate::shm::path_of_shm_open;
 
 use super::creation::{self, Plan, creates};
-use super::opening::{self, Outcome};
+use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::{adoption, links, space, spelling};
 use crate::policy::families::CreatedBy;
 use crate::process::settings;
@@ -21,26 +21,16 @@ use rustix::fs::{Mode, OFlags};
 #[inline]
 pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     space::note_opening(name.path);
-    if let Some(name) = locate(name, flags)
-        && let Outcome::Done(opened) = open_in_shm(name, flags, mode, native)
-    {
-        return opened;
-    }
-    let opens_link = flags.contains(OFlags::PATH | OFlags::NOFOLLOW);
-    let at = adoption::is_worth_a_look(name, flags).then(Moment::now);
-    match native(flags) {
-        Ok(fd) if opens_link && !flags.contains(OFlags::DIRECTORY) => open_if_link(name, flags, mode, native, Ok(fd)),
-        Ok(fd) => match at {
-            Some(at) => adopt(name, fd, flags, at).unwrap_or_else(|| open_again(name, flags, mode, native)),
-            None => Ok(fd.into()),
-        },
-        // The kernel follows our link only for the keeper's own user and container.
-        Err(errno @ (Errno::LOOP | Errno::ACCESS)) => open_if_link(name, flags, mode, native, Err(errno)),
-        Err(Errno::NOENT) if at.is_some() || settings::lists_names() => {
-            open_if_link(name, flags, mode, native, Err(Errno::NOENT))
+    for _ in 0..MAX_ROUNDS {
+        let outcome = match locate(name, flags).map(|name| open_in_shm(name, flags, mode, native)) {
+            None | Some(Outcome::OtherLink) => open_elsewhere(name, flags, mode, native),
+            Some(outcome) => outcome,
+        };
+        if let Outcome::Done(opened) = outcome {
+            return opened;
         }
-        Err(errno) => Err(errno),
     }
+    Err(Errno::AGAIN)
 }
 
 /// `shm_open`.
@@ -53,7 +43,7 @@ pub fn shm_open(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Resu
         if creates(flags) { Plan::for_new(name, CreatedBy::ShmOpen) } else { Plan::for_existing(CreatedBy::ShmOpen) };
     match opening::open(name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode, plan, native) {
         Outcome::Done(opened) => opened,
-        Outcome::OtherLink => native(flags).map(Descriptor::from),
+        _ => native(flags).map(Descriptor::from),
     }
 }
 
@@ -75,52 +65,51 @@ fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcom
     opening::open(name, flags, mode, plan, native)
 }
 
-/// Gives the program a descriptor, with a record if it is in `/dev/shm`. `None` if it has to be opened again.
+/// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.
+#[inline]
+fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outcome {
+    let at = adoption::is_worth_a_look(name, flags).then(Moment::now);
+    let opens_link = flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW;
+    match (native(flags), at) {
+        // Its spelling is known from now on.
+        (Ok(_), _) if opens_link && spelling::locate_link(name).is_some() => Outcome::Again,
+        (Ok(fd), Some(at)) => adopt(name, fd, flags, at),
+        (Ok(fd), None) => Outcome::Done(Ok(fd.into())),
+        // The kernel follows our link only for the keeper's own user and container.
+        (Err(errno @ (Errno::LOOP | Errno::ACCESS)), _) => open_through_links(name, flags, mode, errno),
+        (Err(Errno::NOENT), _) if at.is_some() || settings::lists_names() => {
+            open_through_links(name, flags, mode, Errno::NOENT)
+        }
+        (Err(errno), _) => Outcome::Done(Err(errno)),
+    }
+}
+
+/// Gives the program a descriptor, with a record if it is in `/dev/shm`.
 #[inline(never)]
-fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Option<Result<Descriptor>> {
-    let Some(landing) = adoption::look(fd.as_fd()) else { return Some(Ok(fd.into())) };
-    if landing.may_be_left_behind(flags) && spelling::descriptor_number(name).is_none() {
-        return None;
+fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
+    let Some(landing) = adoption::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
+    if landing.is_left_behind(name, flags) {
+        return Outcome::Again;
     }
     let has_spilled = flags.contains(OFlags::TMPFILE) && creation::spill_nameless(&mut fd, &landing, flags);
     let fd = fd.into();
     if !has_spilled {
         landing.record(name, fd, Opened { at, ..Opened::default() });
     }
-    Some(Ok(fd))
+    Outcome::Done(Ok(fd))
 }
 
+/// Opens the spilled name that a path leads to, or else fails with the native call's `errno`.
 #[inline(never)]
-fn open_again(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
-    open_through_links(name, flags, mode).unwrap_or_else(|| native(flags).map(Descriptor::from))
-}
-
-/// `otherwise` is the native call's result, which holds unless the path leads to one of our links.
-#[inline(never)]
-fn open_if_link(
-    name: Name,
-    flags: OFlags,
-    mode: Mode,
-    native: Native,
-    otherwise: Result<OwnedFd>,
-) -> Result<Descriptor> {
-    match spelling::locate_link(name) {
-        Some(_) if flags.contains(OFlags::DIRECTORY) => Err(Errno::NOTDIR),
-        Some(name) => match (drop(otherwise), open_in_shm(name, flags, mode, native)).1 {
-            Outcome::Done(opened) => opened,
-            Outcome::OtherLink => native(flags).map(Descriptor::from),
-        },
-        None if otherwise.is_ok() || flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY) => {
-            otherwise.map(Descriptor::from)
-        }
-        None => open_through_links(name, flags, mode).unwrap_or_else(|| otherwise.map(Descriptor::from)),
-    }
-}
-
-/// Opens the spilled name that the user's own links lead to, if there is one.
-fn open_through_links(name: Name, flags: OFlags, mode: Mode) -> Option<Result<Descriptor>> {
-    links::follow(name, &mut |name| {
-        let native = |flags| rustix::fs::openat(name.at, name.path, flags, mode);
-        if let Outcome::Done(opened) = open_in_shm(name, flags, mode, &native) { Some(opened) } else { None }
-    })
+fn open_through_links(name: Name, flags: OFlags, mode: Mode, errno: Errno) -> Outcome {
+    let mut open = |name: InShm| match flags.contains(OFlags::DIRECTORY) {
+        true => Some(Outcome::Done(Err(Errno::NOTDIR))),
+        false => Some(open_in_shm(name, flags, mode, &|flags| rustix::fs::openat(name.at, name.path, flags, mode))),
+    };
+    let outcome = if flags.contains(OFlags::NOFOLLOW) {
+        spelling::locate_link(name).and_then(open)
+    } else {
+        links::follow(name, &mut open)
+    };
+    outcome.unwrap_or(Outcome::Done(Err(errno)))
 }

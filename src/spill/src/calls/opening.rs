@@ -25,10 +25,12 @@ const MOVE_PATIENCE: Duration = Duration::from_secs(2);
 /// A lease that turns such an open away this often, with no move to be seen, is the program's own.
 const MAX_REFUSALS: u32 = 4;
 
-/// What came of it.
+/// What came of trying to open a name.
 pub enum Outcome {
     /// The call's result.
     Done(Result<Descriptor>),
+    /// The name has changed meanwhile.
+    Again,
     /// The name is the user's own link, which may lead anywhere.
     OtherLink,
 }
@@ -36,8 +38,11 @@ pub enum Outcome {
 /// Opens a name. Another process can change it between any two steps, and a step that notices starts again.
 #[inline(never)]
 pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: Plan, native: Native) -> Outcome {
-    let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0, last_left_behind: None };
-    (0..MAX_ROUNDS).find_map(|_| opening.round().into()).unwrap_or(Outcome::Done(Err(Errno::AGAIN)))
+    let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0 };
+    (0..MAX_ROUNDS)
+        .map(|_| opening.round())
+        .find(|outcome| !matches!(outcome, Outcome::Again))
+        .unwrap_or(Outcome::Again)
 }
 
 struct Opening<'a> {
@@ -48,28 +53,10 @@ struct Opening<'a> {
     native: Native<'a>,
     is_first: bool,
     refusals: u32,
-    /// Landing on one unlinked file twice means that it is mounted on the name.
-    last_left_behind: Option<u64>,
-}
-
-enum Round {
-    Again,
-    OtherLink,
-    Done(Result<Descriptor>),
-}
-
-impl From<Round> for Option<Outcome> {
-    fn from(round: Round) -> Self {
-        match round {
-            Round::Again => None,
-            Round::OtherLink => Some(Outcome::OtherLink),
-            Round::Done(opened) => Some(Outcome::Done(opened)),
-        }
-    }
 }
 
 impl Opening<'_> {
-    fn round(&mut self) -> Round {
+    fn round(&mut self) -> Outcome {
         // The native call finds a link by failing on it, except that O_PATH would open the link.
         if !self.plan.spills && !self.flags.contains(OFlags::PATH) {
             return self.open_native();
@@ -77,17 +64,17 @@ impl Opening<'_> {
         match self.follow_if_link() {
             Ok(round) => round,
             Err(Errno::NOENT) if self.plan.spills => match self.plan.create(self.name, self.flags, self.mode) {
-                Ok(fd) => Round::Done(Ok(fd)),
+                Ok(fd) => Outcome::Done(Ok(fd)),
                 Err(failure) => {
                     self.plan.spills = failure == Failure::Name(Errno::EXIST);
-                    Round::Again
+                    Outcome::Again
                 }
             },
             Err(_) => self.open_native(),
         }
     }
 
-    fn open_native(&mut self) -> Round {
+    fn open_native(&mut self) -> Outcome {
         // Where there are no leases, only a file that this call is known to have made can move.
         let tries_exclusive =
             core::mem::take(&mut self.is_first) && self.plan.opened.facts.contains(Facts::MAYBE_SMALL);
@@ -95,20 +82,20 @@ impl Opening<'_> {
         // The kernel must not follow one of our links: it would not notice a reused descriptor number.
         match (self.native)(flags | OFlags::NOFOLLOW) {
             Ok(fd) => self.check(fd, creates(flags) && flags.contains(OFlags::EXCL)),
-            Err(Errno::EXIST) if flags != self.flags => Round::Again,
+            Err(Errno::EXIST) if flags != self.flags => Outcome::Again,
             // It says EACCES to O_CREAT on another user's link.
             Err(errno @ (Errno::LOOP | Errno::EXIST | Errno::ACCESS)) => match self.follow_if_link() {
                 Ok(round) => round,
-                Err(Errno::NOENT | Errno::EXIST) if errno == Errno::LOOP => Round::Again,
-                Err(_) => Round::Done(Err(errno)),
+                Err(Errno::NOENT | Errno::EXIST) if errno == Errno::LOOP => Outcome::Again,
+                Err(_) => Outcome::Done(Err(errno)),
             },
             Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
-            Err(errno) => Round::Done(Err(errno)),
+            Err(errno) => Outcome::Done(Err(errno)),
         }
     }
 
     /// A lease has turned the call away, or a signal has ended its wait. Only a mover's lease is waited out.
-    fn after_lease(&mut self, errno: Errno) -> Round {
+    fn after_lease(&mut self, errno: Errno) -> Outcome {
         let is_file = self.name.lstat().is_ok_and(|entry| sys::is_regular(&entry) || sys::is_link(&entry));
         let mut was_moving = false;
         let has_ended = is_file
@@ -122,45 +109,44 @@ impl Opening<'_> {
             Errno::AGAIN => self.refusals < MAX_REFUSALS,
             _ => was_moving || Link::read(self.name).is_some(),
         };
-        if has_ended && may_have_moved { Round::Again } else { Round::Done(Err(errno)) }
+        if has_ended && may_have_moved { Outcome::Again } else { Outcome::Done(Err(errno)) }
     }
 
     /// The last step of a move. An opener that found the name just before has the old file, and must not use it.
     #[inline(never)]
-    fn check(&mut self, fd: OwnedFd, has_created: bool) -> Round {
-        let Ok(file) = fs::fstat(&fd) else { return Round::Done(Ok(fd.into())) };
+    fn check(&self, fd: OwnedFd, has_created: bool) -> Outcome {
+        let Ok(file) = fs::fstat(&fd) else { return Outcome::Done(Ok(fd.into())) };
         if sys::is_folder(&file) {
             shm::locate_folder(fd.as_fd()).map(spelling::note_opened_folder);
         }
-        // A mover that was killed may have left the old file a hidden name. Nobody can move a file that we made and hold.
-        let is_left_behind = || file.st_nlink == 0 || self.name.lstat().is_ok_and(|named| sys::is_link(&named));
-        if sys::is_regular(&file)
-            && !has_created
-            && is_left_behind()
-            && self.last_left_behind.replace(file.st_ino) != Some(file.st_ino)
-        {
-            return Round::Again;
+        // Nobody can move a file that we have made and hold. A mover that was killed may have left the old file a link.
+        let is_left_behind = || match self.name.lstat() {
+            Ok(named) => !sys::is_same_file(&named, &file) && (file.st_nlink == 0 || sys::is_link(&named)),
+            Err(_) => file.st_nlink == 0,
+        };
+        if sys::is_regular(&file) && !has_created && is_left_behind() {
+            return Outcome::Again;
         }
         let fd = fd.into();
         if sys::is_regular(&file) {
             let facts = self.plan.opened.facts | if has_created { Facts::CREATED } else { Facts::empty() };
             self.name.record(fd, &file, Opened { facts, ..self.plan.opened });
         }
-        Round::Done(Ok(fd))
+        Outcome::Done(Ok(fd))
     }
 
     /// Fails with ENOENT if there is no such name, and with EEXIST if it is no link.
     #[inline(never)]
-    fn follow_if_link(&mut self) -> Result<Round> {
+    fn follow_if_link(&mut self) -> Result<Outcome> {
         match shm::look(self.name)? {
             Found::Ours(link) => Ok(self.follow(&link)),
-            Found::OtherLink => Ok(Round::OtherLink),
+            Found::OtherLink => Ok(Outcome::OtherLink),
             Found::OtherFile => Err(Errno::EXIST),
             Found::Nothing => Err(Errno::NOENT),
         }
     }
 
-    fn follow(&mut self, link: &Link) -> Round {
+    fn follow(&mut self, link: &Link) -> Outcome {
         let attached = if creates(self.flags) && self.flags.contains(OFlags::EXCL) {
             if backing::is_gone(link) { Ok(Attach::Gone) } else { Err(Errno::EXIST) }
         } else if creates(self.flags) && is_protected(self.name, link.owner) && !backing::is_gone(link) {
@@ -171,34 +157,34 @@ impl Opening<'_> {
         let backing = if matches!(link.target(), Target::File { .. }) { Facts::SPILL_FILE } else { Facts::MEMFD };
         match attached {
             // A spill file can move on, too.
-            Ok(Attach::Opened(_)) if backing == Facts::SPILL_FILE && !link.is_at(self.name) => Round::Again,
+            Ok(Attach::Opened(_)) if backing == Facts::SPILL_FILE && !link.is_at(self.name) => Outcome::Again,
             Ok(Attach::Opened(fd)) => {
                 let opened = Opened { facts: self.plan.opened.facts | backing, ..self.plan.opened };
-                Round::Done(hand_over(self.name, fd, self.flags, opened))
+                Outcome::Done(hand_over(self.name, fd, self.flags, opened))
             }
-            Ok(Attach::Gone) | Err(Errno::NOENT) if !link.is_at(self.name) => Round::Again,
+            Ok(Attach::Gone) | Err(Errno::NOENT) if !link.is_at(self.name) => Outcome::Again,
             Ok(Attach::Gone) => self.remove_dead(link),
             Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
             Err(errno) => {
                 advice::failed_attach(self.name, link, errno);
-                Round::Done(Err(errno))
+                Outcome::Done(Err(errno))
             }
         }
     }
 
-    fn remove_dead(&self, link: &Link) -> Round {
+    fn remove_dead(&self, link: &Link) -> Outcome {
         let removed = shm::Lock::take().and_then(|lock| link.remove_dead(self.name, &lock));
         backing::release(link);
         match (removed, creates(self.flags)) {
             (Ok(()), true) => debug!("{} had lost its memory, and is made anew", self.name),
             (Ok(()), false) => advice::lost_name(self.name),
-            (Err(_), false) => return Round::Done(Err(Errno::NOENT)),
+            (Err(_), false) => return Outcome::Done(Err(Errno::NOENT)),
             (Err(errno), true) => {
                 advice::undeletable_link(self.name, errno);
-                return Round::Done(Err(if errno == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::ACCESS }));
+                return Outcome::Done(Err(if errno == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::ACCESS }));
             }
         }
-        Round::Again
+        Outcome::Again
     }
 }
 
