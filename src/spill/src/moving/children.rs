@@ -7,7 +7,6 @@ use rustix::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, CWD, Stat};
 
 /// False only if every process that is younger than this one was looked at, and none has the file open.
-#[inline(never)]
 pub fn may_hold(fd: BorrowedFd, file: &Stat) -> bool {
     let start_of = |pid| {
         // A keeper has closed all that it inherited, and may have many thousands of other descriptors.

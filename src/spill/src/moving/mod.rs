@@ -23,15 +23,16 @@ use crate::sys;
 const ATTEMPTS: usize = 4;
 
 /// Moves the file, so that its descriptors and its name lead to the new one, or changes nothing.
-#[inline(never)]
 pub fn relocate(file: &ShmFile, need: Need) -> Result<(), Refusal> {
     let attempt = || {
         let holders = holders::Holders::stop(file)?;
         transfer::run(file, &holders, need)
     };
-    // A signal handler would wait at the gates that its own thread has shut.
-    let moved = sys::without_signals(|| {
+    // This holds signals back too. A handler would wait at the gates that its own thread has shut.
+    let moved = sys::on_own_stack(|| {
         (0..ATTEMPTS).map(|_| attempt()).find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed))
     });
-    moved.inspect_err(|why| debug!("the file of descriptor {} stays: {why}", file.fd.number()))
+    moved
+        .unwrap_or(Err(Refusal::NoMemory))
+        .inspect_err(|why| debug!("the file of descriptor {} stays: {why}", file.fd.number()))
 }

@@ -46,7 +46,6 @@ pub struct Proof<'a> {
 
 impl<'a> Proof<'a> {
     /// Proves it, or leaves the program's descriptors as good as they were.
-    #[inline(never)]
     pub fn obtain(file: &ShmFile, holders: &'a Holders, is_empty: bool) -> Result<Self, Refusal> {
         let has_our_flock = !file.is_native() && file.usage.contains(Usage::DIES_WITH_CREATOR);
         let facts = holders.facts();

@@ -22,7 +22,6 @@ use rustix::process::{Resource, getrlimit};
 const PIECE: u64 = 4 << 20;
 
 /// Moves a file whose descriptors have been stopped.
-#[inline(never)]
 pub fn run(file: &ShmFile, holders: &Holders, need: Need) -> Result<(), Refusal> {
     let look = || fs::fstat(file.fd).or(Err(Refusal::Gone));
     let first = look()?;
@@ -50,7 +49,6 @@ pub fn run(file: &ShmFile, holders: &Holders, need: Need) -> Result<(), Refusal>
 }
 
 /// The path of a file's one name. For a file with no name, the last path that it had.
-#[inline(never)]
 fn find_path(file: &ShmFile, stat: &Stat, own_name: Option<Spilled>) -> Result<LongPath, Refusal> {
     if own_name.is_none() || stat.st_nlink == 0 {
         let path = KernelPath::read(file.fd.as_fd(), stat).ok_or(Refusal::NoProof)?;
@@ -71,7 +69,6 @@ fn find_path(file: &ShmFile, stat: &Stat, own_name: Option<Spilled>) -> Result<L
     found.ok_or(Refusal::Special)
 }
 
-#[inline(never)]
 fn is_only_name_of(name: InShm, spill_file: Option<Spilled>) -> bool {
     Link::read(name).is_some_and(|link| {
         link.names == 1
@@ -79,7 +76,6 @@ fn is_only_name_of(name: InShm, spill_file: Option<Spilled>) -> bool {
     })
 }
 
-#[inline(never)]
 fn check_movable(file: &ShmFile, stat: &Stat, name: Option<InShm>, path: &LongPath) -> Result<(), Refusal> {
     let may_spill = |inner_path: &[u8]| placement::may_spill(settings::get(), inner_path).map_err(Refusal::Stays);
     name.map_or_else(|| may_spill(split_path(path.bytes()).1), |name| name.with_inner_path(may_spill))?;
@@ -92,7 +88,6 @@ fn check_movable(file: &ShmFile, stat: &Stat, name: Option<InShm>, path: &LongPa
     Ok(())
 }
 
-#[inline(never)]
 fn has_attributes(fd: BorrowedFd) -> bool {
     let mut names = [0; 256];
     let is_users = |name: &[u8]| !name.is_empty() && !name.starts_with(b"security.");
@@ -130,7 +125,6 @@ struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    #[inline(never)]
     fn to_nameless_memfd(&self, shown: &[u8], usage: Usage) -> Result<(OwnedFd, Medium), Failure> {
         let new = backing::create_nameless(usage, Permissions::of(self.old), shown)?;
         self.fill_and_switch(new.as_fd(), Medium::Memfd, &|| Ok(()))?;
@@ -138,7 +132,6 @@ impl Transfer<'_> {
         Ok((new, Medium::Memfd))
     }
 
-    #[inline(never)]
     fn to_backing(&self, name: InShm, usage: Usage, own_name: Option<Spilled>) -> Result<(OwnedFd, Medium), Failure> {
         let take_over = |new: BorrowedFd, medium, anchor: &Anchor| {
             self.fill_and_switch(new, medium, &|| self.exchange(name, anchor, own_name))
@@ -172,7 +165,6 @@ impl Transfer<'_> {
         fs::fstat(self.file.fd).is_ok_and(|now| is_unchanged(self.old, &now)) && !has_attributes(self.file.fd.as_fd())
     }
 
-    #[inline(never)]
     fn exchange(&self, name: InShm, anchor: &Anchor, own_name: Option<Spilled>) -> crate::Result<()> {
         let named = name.lstat()?;
         if !(sys::is_same_file(&named, self.old) || own_name.is_some() && is_only_name_of(name, own_name)) {
@@ -188,7 +180,6 @@ impl Transfer<'_> {
     }
 
     /// Makes `new` what the old file is, once it is sure that there is room for the need.
-    #[inline(never)]
     fn fill(&self, new: BorrowedFd, medium: Medium) -> crate::Result<()> {
         let (Need { growth, allocates }, empty) = (self.need, fs::fstat(new)?);
         if matches!(medium, Medium::Hugetlbfs { .. }) {

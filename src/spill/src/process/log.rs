@@ -4,7 +4,7 @@ use super::settings;
 pub use crate::policy::settings::Level;
 use crate::shm;
 use crate::sys;
-use crate::sys::text::{Text, text};
+use crate::sys::text::Text;
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use core::time::Duration;
@@ -74,7 +74,8 @@ pub fn line(level: Level, message: fmt::Arguments) {
 
 #[inline(never)]
 fn write(message: fmt::Arguments) {
-    let text: Text<1536> = text!("shmspill: {message}");
+    let mut text = Text::<1536>::EMPTY;
+    text.append(format_args!("shmspill: {message}"));
     let parts = [text.bytes(), b"\n"].map(rustix::io::IoSlice::new);
     // Another writer may take a pipe's last room first. O_NONBLOCK on stderr itself would affect the program.
     let is_pipe = fs::fstat(sys::STDERR).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);

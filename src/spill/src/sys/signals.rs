@@ -1,4 +1,4 @@
-//! Signals.
+//! Keeping signals away.
 
 use super::kernel::system_call;
 
