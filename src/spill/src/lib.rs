@@ -44,7 +44,10 @@ mod sys;
 mod testing;
 
 pub use report::command;
-pub use rustix::io::{Errno, Result};
+pub use rustix::io::Errno;
+
+/// Most things fail with an errno.
+pub type Result<T, E = Errno> = core::result::Result<T, E>;
 
 /// Prints a panic's message, which is all that can be done about one.
 pub fn report_bug(panic: &core::panic::PanicInfo) {

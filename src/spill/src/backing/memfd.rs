@@ -17,12 +17,12 @@ const ATTEMPTS: usize = 4;
 static LATE_KEEPER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Makes a memfd, has a keeper hold it, and names it.
-pub fn create(request: &Request) -> core::result::Result<OwnedFd, Failure> {
+pub fn create(request: &Request) -> Result<OwnedFd, Failure> {
     with_retries(|| create_once(request))
 }
 
 /// Has a keeper hold a memfd that was made without one, and names it.
-pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> core::result::Result<(), Failure> {
+pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> Result<(), Failure> {
     with_retries(|| {
         let handover = Handover::begin()?;
         if handover.dir.has_dropped(id) {
@@ -39,7 +39,7 @@ fn note_late_keeper(keeper: KeeperId) {
     LATE_KEEPER[1].store(keeper.token, Relaxed);
 }
 
-fn with_retries<T>(attempt: impl Fn() -> core::result::Result<T, Failure>) -> core::result::Result<T, Failure> {
+fn with_retries<T>(attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
     let mut attempts = 1;
     loop {
         match attempt() {
@@ -55,7 +55,7 @@ fn with_retries<T>(attempt: impl Fn() -> core::result::Result<T, Failure>) -> co
 }
 
 #[inline(never)]
-fn create_once(request: &Request) -> core::result::Result<OwnedFd, Failure> {
+fn create_once(request: &Request) -> Result<OwnedFd, Failure> {
     let handover = Handover::begin()?;
     let (dir, id) = (handover.dir, sys::random());
     let own_name = MemfdName { usage: request.usage, memfd: MemfdId { keeper: dir.0, id } };

@@ -26,7 +26,7 @@ use rustix::fd::OwnedFd;
 use rustix::fs::OFlags;
 
 /// Makes the segment on the first backing that will have it. The descriptor is close-on-exec.
-pub fn create(request: &Request) -> core::result::Result<(OwnedFd, Medium), Failure> {
+pub fn create(request: &Request) -> Result<(OwnedFd, Medium), Failure> {
     static WARNED: Once = Once::new();
     let name = request.name;
     for (at, path) in settings::get().folders.items().enumerate() {

@@ -66,7 +66,7 @@ impl Plan {
     }
 
     /// Makes a spilled segment, and opens it as `open` would have.
-    pub fn create(self, name: InShm, flags: OFlags, mode: Mode) -> core::result::Result<Descriptor, Failure> {
+    pub fn create(self, name: InShm, flags: OFlags, mode: Mode) -> Result<Descriptor, Failure> {
         let usage = self.opened.usage;
         let made = match Permissions::for_new(name, mode) {
             Ok(permissions) => backing::create(&Request { name, usage, flags, permissions, take_over: None }),

@@ -5,7 +5,6 @@
 use super::size;
 use crate::backing::huge;
 use crate::format::{Spilled, Usage};
-use crate::shm;
 use crate::shm::descriptors::{self, Facts, pass};
 use crate::sys::text::{Text, text};
 use crate::sys::{self, Aligned, Descriptor, HUGE_PAGE};
@@ -50,7 +49,7 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
 
 #[inline(never)]
 fn prepare(fd: Descriptor, mapping: &mut Mapping) {
-    let Some(mut file) = pass(fd, || shm::locate_file(fd)) else { return };
+    let Some(mut file) = size::look(fd) else { return };
     if mapping.protection.contains(ProtFlags::WRITE) {
         file.record().inspect(|record| record.add(Facts::MAPPED_WRITABLE));
         file.facts |= Facts::MAPPED_WRITABLE;

@@ -39,73 +39,75 @@ pub fn truncate(fd: Descriptor, len: i64, native: Native) -> Result<()> {
 
 #[inline(never)]
 fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
-    match pass(fd, || shm::locate_file(fd)).filter(|file| end > file.stat.st_size as u64) {
-        // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later
-        // SIGBUS into an error now, and lets the segment have huge pages.
-        Some(file) if file.is_empty() && file.usage.contains(Usage::FILLED) || is_on_hugetlbfs(&file) => {
-            match allocate_or_move(file, Growth { start: 0, end }, native) {
-                // NCCL and PyTorch size before they share, so this is another program, which asked for a sparse size.
-                Err((Errno::NOSPC, Some(Refusal::Shared | Refusal::Locked))) => pass(fd, native),
-                sized => sized.map_err(|(errno, _)| errno),
-            }
-        }
-        // The size is set before it is weighed. Of two processes that do this at once, one then sees the other's.
-        Some(file) if is_memory(&file) && !file.facts.contains(Facts::MEMFD) => {
-            pass(fd, native).inspect(|()| pass(fd, || shm::locate_file(fd)).iter().for_each(find_room_for_holes))
-        }
-        _ => pass(fd, native),
+    let Some(file) = look(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
+    // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later SIGBUS
+    // into an error now, and lets the segment have huge pages. On hugetlbfs, no page may be left for later.
+    if file.is_empty() && file.usage.contains(Usage::FILLED) || matches!(medium(&file), Some(Medium::Hugetlbfs { .. }))
+    {
+        return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(file);
     }
+    // The size is set before it is weighed. Of two processes that do this at once, one then sees the other's.
+    pass(fd, native)?;
+    if is_memory(&file)
+        && !file.facts.contains(Facts::MEMFD)
+        && let Some(file) = look(fd)
+    {
+        find_room_for_holes(&file);
+    }
+    Ok(())
 }
 
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
 #[inline(never)]
 pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native) -> Result<()> {
-    let end = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0);
-    let growth = end.map(|end| Growth { start: offset as u64, end: end as u64 });
-    let is_worth_a_look = growth.is_some_and(|growth| growth.end >= LARGE || descriptors::get(fd).is_some());
-    match is_worth_a_look.then(|| pass(fd, || shm::locate_file(fd))).flatten().zip(growth) {
-        Some((file, growth)) if growth.missing(&file.stat) > 0 && (is_memory(&file) || sys::is_read_write(fd)) => {
-            allocate_or_move(file, growth, native).map_err(|(errno, _)| errno)
-        }
-        _ => pass(fd, native).inspect_err(|&errno| {
-            if errno == Errno::NOSPC {
-                bytes::explain(fd)
-            }
-        }),
+    if let Some(end) = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0)
+        && let growth = (Growth { start: offset as u64, end: end as u64 })
+        && (growth.end >= LARGE || descriptors::get(fd).is_some())
+        && let Some(file) = look(fd)
+        && growth.missing(&file.stat) > 0
+        && (is_memory(&file) || sys::is_read_write(fd))
+    {
+        return Allocation { growth, is_required: true, native }.run(file);
     }
+    let allocated = pass(fd, native);
+    if allocated == Err(Errno::NOSPC) {
+        bytes::explain(fd);
+    }
+    allocated
+}
+
+/// Looks at a descriptor while no other thread is moving it.
+pub(super) fn look(fd: Descriptor) -> Option<ShmFile> {
+    pass(fd, || shm::locate_file(fd))
 }
 
 /// Whether the program has shown that it uses the file as memory, and not as storage.
 fn is_memory(file: &ShmFile) -> bool {
-    file.facts.intersects(Facts::BY_SHM_OPEN | Facts::LISTED | Facts::MAPPED_WRITABLE | Facts::SPILLED)
-        || file.stat.st_nlink == 0
+    let signs = Facts::BY_SHM_OPEN | Facts::LISTED | Facts::MAPPED_WRITABLE | Facts::SPILLED;
+    file.facts.intersects(signs) || file.stat.st_nlink == 0
 }
 
+/// Where a spilled file is.
 fn medium(file: &ShmFile) -> Option<Medium> {
-    if file.facts.contains(Facts::SPILL_FILE) { Medium::of(&fs::fstatfs(file.fd).ok()?) } else { Some(Medium::Memfd) }
-}
-
-/// There, a sparse page that the pool lacks would be a SIGBUS.
-fn is_on_hugetlbfs(file: &ShmFile) -> bool {
-    matches!(medium(file), Some(Medium::Hugetlbfs { .. }))
+    match file.facts & Facts::SPILLED {
+        Facts::SPILL_FILE => Medium::of(&fs::fstatfs(file.fd).ok()?),
+        Facts::MEMFD => Some(Medium::Memfd),
+        _ => None,
+    }
 }
 
 /// Whether a native file should stay where it is, to take `needed` more bytes and have the size `end`.
 fn weigh(file: &ShmFile, needed: u64, end: u64) -> Fit {
-    let settings = settings::get();
-    let Some(room) = fs::fstatfs(file.fd).ok().filter(|_| settings.mode != Switch::Off).map(|space| room::of(&space))
-    else {
-        return Fit::Yes;
-    };
-    match () {
-        () if !is_memory(file) && needed <= room.free => Fit::Yes,
-        () if needed <= room.free
-            && file.facts.contains(Facts::MAYBE_SMALL)
-            && placement::prefers_to_move(settings, room, end) =>
-        {
-            Fit::Barely
-        }
-        () => sparse::weigh(file, needed, room),
+    let (settings, Ok(space)) = (settings::get(), fs::fstatfs(file.fd)) else { return Fit::Yes };
+    let room = room::of(&space);
+    let is_faster_elsewhere =
+        file.facts.contains(Facts::MAYBE_SMALL) && placement::prefers_to_move(settings, room, end);
+    if settings.mode == Switch::Off || needed <= room.free && !is_memory(file) {
+        Fit::Yes
+    } else if needed <= room.free && is_faster_elsewhere {
+        Fit::Barely
+    } else {
+        sparse::weigh(file, needed, room)
     }
 }
 
@@ -114,78 +116,83 @@ fn weigh(file: &ShmFile, needed: u64, end: u64) -> Fit {
 pub(super) fn find_room_for_holes(file: &ShmFile) {
     let growth = Growth { start: 0, end: file.stat.st_size as u64 };
     let fit = match medium(file) {
-        _ if file.is_native() => weigh(file, sys::holes(&file.stat), growth.end),
+        None => weigh(file, sys::holes(&file.stat), growth.end),
         Some(medium) if growth.fits(file.fd.as_fd(), &file.stat, medium) == Ok(false) => Fit::No,
-        _ => return,
+        Some(_) => Fit::Yes,
     };
-    match if fit == Fit::Yes {
-        Err(None)
-    } else {
-        moving::relocate(file, Need { growth, allocates: false }).map_err(Some)
-    } {
-        Ok(()) | Err(Some(Refusal::Gone)) => {}
-        // A hole takes no room yet, and the program may never need it all.
-        Err(refusal) => {
-            refusal.filter(|_| fit == Fit::No).inspect(|&refusal| advice::could_not_move(file, growth.end, refusal));
-            if file.is_native() {
-                sparse::add(file);
-            }
+    if fit != Fit::Yes {
+        match moving::relocate(file, Need { growth, allocates: false }) {
+            Ok(()) | Err(Refusal::Gone) => return,
+            // The call goes on. A hole takes no room yet, and the program may never need it all.
+            Err(refusal) if fit == Fit::No => advice::could_not_move(file, growth.end, refusal),
+            Err(_) => {}
         }
+    }
+    if file.is_native() {
+        sparse::add(file);
     }
 }
 
-/// Allocates a range, wherever there is room. An error comes with the reason that the file did not move.
-#[inline(never)]
-fn allocate_or_move(
-    mut file: ShmFile,
+/// A range to be allocated, wherever there is room.
+struct Allocation<'a> {
     growth: Growth,
-    native: Native,
-) -> core::result::Result<(), (Errno, Option<Refusal>)> {
-    let fd = file.fd;
-    // The native call then gives the right error, and raises SIGXFSZ once.
-    let would_be_refused =
-        || !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|limit| growth.end > limit);
-    for _ in 0..MAX_MOVES {
-        let stays = !file.is_native() || weigh(&file, growth.missing(&file.stat), growth.end) == Fit::Yes;
-        let mut outcome = if stays { allocate_in_place(&file, growth, native) } else { Err(Errno::NOSPC) };
-        let refusal = match outcome {
-            Err(Errno::NOSPC | Errno::NOMEM) if would_be_refused() => break,
-            Err(Errno::NOMEM) => Refusal::NoMemory,
-            Err(Errno::NOSPC) if file.facts.contains(Facts::MEMFD) => Refusal::NoMemory,
-            Err(Errno::NOSPC) => {
-                moving::relocate(&file, Need { growth, allocates: true }).err().unwrap_or(Refusal::Gone)
-            }
-            _ => return outcome.map_err(|errno| (errno, None)),
-        };
-        if refusal == Refusal::Gone {
-            let Some(moved) = pass(fd, || shm::locate_file(fd)) else { break };
-            file = moved;
-            continue;
-        }
-        if !stays {
-            outcome = allocate_in_place(&file, growth, native);
-        }
-        if matches!(outcome, Err(Errno::NOSPC | Errno::NOMEM)) {
-            advice::could_not_move(&file, growth.end, refusal);
-            return Err((Errno::NOSPC, file.is_native().then_some(refusal)));
-        }
-        return outcome.map_err(|errno| (errno, None));
-    }
-    pass(fd, native).map_err(|errno| (errno, None))
+    /// False if the program has asked only for a size.
+    is_required: bool,
+    native: Native<'a>,
 }
 
-/// ENOSPC if its file system is too small, and ENOMEM if the memory is.
-fn allocate_in_place(file: &ShmFile, growth: Growth, native: Native) -> Result<()> {
-    pass(file.fd, || {
-        let allocated = match medium(file) {
-            _ if file.is_native() && is_memory(file) => sys::allocate(file.fd.as_fd(), growth.start, growth.end),
-            Some(Medium::Memfd) if file.is_native() || growth.end <= SMALL => return native(),
-            Some(medium) => growth.allocate(file.fd.as_fd(), &file.stat, medium),
-            None => return native(),
-        };
-        // Repeating the call after EFBIG would raise SIGXFSZ a second time.
-        allocated.or_else(|errno| {
-            if matches!(errno, Errno::NOSPC | Errno::NOMEM | Errno::FBIG) { Err(errno) } else { native() }
+impl Allocation<'_> {
+    #[inline(never)]
+    fn run(&self, mut file: ShmFile) -> Result<()> {
+        let (fd, growth) = (file.fd, self.growth);
+        // The native call then gives the right error, and raises SIGXFSZ.
+        let is_forbidden =
+            || !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|it| growth.end > it);
+        for _ in 0..MAX_MOVES {
+            let stays = !file.is_native() || weigh(&file, growth.missing(&file.stat), growth.end) == Fit::Yes;
+            let moved = match if stays { self.in_place(&file) } else { Err(Errno::NOSPC) } {
+                Err(Errno::NOSPC | Errno::NOMEM) if is_forbidden() => break,
+                Err(Errno::NOSPC) if !file.facts.contains(Facts::MEMFD) => {
+                    moving::relocate(&file, Need { growth, allocates: true })
+                }
+                Err(Errno::NOSPC | Errno::NOMEM) => Err(Refusal::NoMemory),
+                outcome => return outcome,
+            };
+            match (moved, look(fd)) {
+                (Ok(()) | Err(Refusal::Gone), Some(new)) => file = new,
+                (Err(refusal), Some(_)) => return self.after_refusal(&file, refusal, stays),
+                (_, None) => break,
+            }
+        }
+        pass(fd, self.native)
+    }
+
+    fn after_refusal(&self, file: &ShmFile, refusal: Refusal, has_tried_in_place: bool) -> Result<()> {
+        match if has_tried_in_place { Err(Errno::NOSPC) } else { self.in_place(file) } {
+            Err(Errno::NOSPC | Errno::NOMEM) => advice::could_not_move(file, self.growth.end, refusal),
+            outcome => return outcome,
+        }
+        // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
+        let may_stay_sparse =
+            !self.is_required && file.is_native() && matches!(refusal, Refusal::Shared | Refusal::Locked);
+        if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
+    }
+
+    /// ENOSPC if its file system is too small, and ENOMEM if the memory is.
+    fn in_place(&self, file: &ShmFile) -> Result<()> {
+        pass(file.fd, || {
+            let allocated = match medium(file) {
+                None if is_memory(file) => sys::allocate(file.fd.as_fd(), self.growth.start, self.growth.end),
+                Some(medium) if medium != Medium::Memfd || self.growth.end > SMALL => {
+                    self.growth.allocate(file.fd.as_fd(), &file.stat, medium)
+                }
+                _ => return (self.native)(),
+            };
+            match allocated {
+                // Repeating the call after EFBIG would raise SIGXFSZ a second time.
+                Ok(()) | Err(Errno::NOSPC | Errno::NOMEM | Errno::FBIG) => allocated,
+                Err(_) => (self.native)(),
+            }
         })
-    })
+    }
 }

@@ -7,11 +7,11 @@
 use super::children;
 use super::holders::{self, Holders};
 use super::refusal::Refusal;
-use crate::Errno;
 use crate::format::Usage;
 use crate::shm::ShmFile;
 use crate::shm::descriptors::Facts;
 use crate::sys::{self, Descriptor};
+use crate::{Errno, Result};
 use core::time::Duration;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FlockOperation, OFlags, SeekFrom};
@@ -96,7 +96,7 @@ impl<'a> Proof<'a> {
     }
 
     /// Opens `new` as the program had opened the old file. Its own description serves for one, if it is alike.
-    pub fn open_like_program(&self, new: BorrowedFd) -> crate::Result<Descriptions> {
+    pub fn open_like_program(&self, new: BorrowedFd) -> Result<Descriptions> {
         let mut descriptions = Descriptions::default();
         for (at, &(flags, offset)) in self.states[..self.holders.descriptions().count()].iter().enumerate() {
             descriptions[at] = Some(match (at, flags) {
@@ -139,7 +139,7 @@ impl Drop for Proof<'_> {
     }
 }
 
-fn open(file: BorrowedFd, (flags, offset): (OFlags, u64), needs_our_flock: bool) -> crate::Result<OwnedFd> {
+fn open(file: BorrowedFd, (flags, offset): (OFlags, u64), needs_our_flock: bool) -> Result<OwnedFd> {
     let description = sys::reopen(file, flags | OFlags::CLOEXEC)?;
     if offset != 0 {
         fs::seek(&description, SeekFrom::Start(offset))?;

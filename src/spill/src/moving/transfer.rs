@@ -12,7 +12,7 @@ use crate::process::settings;
 use crate::shm::{self, Anchor, InShm, KernelPath, Link, Name, Permissions, ShmFile};
 use crate::sys::LongPath;
 use crate::sys::text::{Escaped, split_path};
-use crate::{Errno, sys};
+use crate::{Errno, Result, sys};
 use core::cell::Cell;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FileType, OFlags, SeekFrom, Stat, Timespec, Timestamps};
@@ -147,7 +147,7 @@ impl Transfer<'_> {
         &self,
         new: BorrowedFd,
         medium: Medium,
-        publish: &dyn Fn() -> crate::Result<()>,
+        publish: &dyn Fn() -> Result<()>,
     ) -> Result<(), Failure> {
         self.fill(new, medium).map_err(|errno| if errno == Errno::NOMEM { Failure::Memory } else { errno.into() })?;
         self.descriptions.set(self.proof.open_like_program(new)?);
@@ -165,7 +165,7 @@ impl Transfer<'_> {
         fs::fstat(self.file.fd).is_ok_and(|now| is_unchanged(self.old, &now)) && !has_attributes(self.file.fd.as_fd())
     }
 
-    fn exchange(&self, name: InShm, anchor: &Anchor, own_name: Option<Spilled>) -> crate::Result<()> {
+    fn exchange(&self, name: InShm, anchor: &Anchor, own_name: Option<Spilled>) -> Result<()> {
         let named = name.lstat()?;
         if !(sys::is_same_file(&named, self.old) || own_name.is_some() && is_only_name_of(name, own_name)) {
             return Err(Errno::NOENT);
@@ -180,7 +180,7 @@ impl Transfer<'_> {
     }
 
     /// Makes `new` what the old file is, once it is sure that there is room for the need.
-    fn fill(&self, new: BorrowedFd, medium: Medium) -> crate::Result<()> {
+    fn fill(&self, new: BorrowedFd, medium: Medium) -> Result<()> {
         let (Need { growth, allocates }, empty) = (self.need, fs::fstat(new)?);
         if matches!(medium, Medium::Hugetlbfs { .. }) {
             // Only allocating shows whether the pool has the pages. Elsewhere that waits, to keep the move short.
@@ -211,7 +211,7 @@ impl Transfer<'_> {
     }
 
     /// Stops early if an opener is waiting, which the last look then finds too.
-    fn copy_data(&self, new: BorrowedFd) -> crate::Result<()> {
+    fn copy_data(&self, new: BorrowedFd) -> Result<()> {
         let (old, mut at) = (self.proof.old, 0);
         loop {
             at = match fs::seek(old, SeekFrom::Data(at)) {

@@ -76,7 +76,7 @@ fn remember_folder() {
         let len = unsafe { system_call!(SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) }?;
         let [folder] = super::leak(|| Text::EMPTY)?;
         folder.push(buffer.get(..len.wrapping_sub(1)).ok_or(Errno::NOENT)?);
-        Result::Ok(&*folder)
+        Ok::<_, Errno>(&*folder)
     });
 }
 

@@ -63,7 +63,7 @@ impl Display for Unfit {
 }
 
 /// What a folder is, if it can take segments at all.
-pub fn examine(path: &[u8]) -> core::result::Result<(Medium, Stat), Unfit> {
+pub fn examine(path: &[u8]) -> Result<(Medium, Stat), Unfit> {
     let path = with_slash(path);
     let (folder, space) = (fs::stat(path.c_str())?, fs::statfs(path.c_str())?);
     match Medium::of(&space) {
@@ -77,7 +77,7 @@ pub fn examine(path: &[u8]) -> core::result::Result<(Medium, Stat), Unfit> {
 
 /// Makes a spill file in the folder at `path`, and names it.
 #[inline(never)]
-pub fn create(path: &[u8], request: &Request) -> core::result::Result<(OwnedFd, Medium), Unfit> {
+pub fn create(path: &[u8], request: &Request) -> Result<(OwnedFd, Medium), Unfit> {
     let (medium, folder) = examine(path)?;
     if medium != Medium::Tmpfs && !request.usage.contains(Usage::MAPPED_ONLY) {
         return Err(Unfit::Hugetlbfs);
