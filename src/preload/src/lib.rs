@@ -35,10 +35,23 @@ mod walk;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = at_load;
 
+/// Gives an address that differs between copies of the library.
+#[unsafe(no_mangle)]
+pub extern "C" fn shmspill_copy() -> usize {
+    (&raw const CONSTRUCTOR).addr()
+}
+
+/// A process may have one copy from `/etc/ld.so.preload`, and another from `LD_PRELOAD`.
+fn is_first_copy() -> bool {
+    // SAFETY: every copy defines the function as above.
+    let first: Option<extern "C" fn() -> usize> = unsafe { core::mem::transmute(next::anywhere(c"shmspill_copy")) };
+    first.is_none_or(|first| first() == (&raw const CONSTRUCTOR).addr())
+}
+
 /// Runs in every process, so it makes no system call and reads no setting.
 extern "C" fn at_load() {
     convert::keeping_errno(|| {
-        spill::calls::at_load();
+        spill::calls::at_load(is_first_copy());
         next::resolve(&[
             attributes::NEXT,
             bytes::NEXT,

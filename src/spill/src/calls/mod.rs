@@ -29,8 +29,11 @@ pub use crate::shm::descriptors::pass;
 pub use crate::sys::Descriptor;
 
 /// Called at load. Does not return in a process that was started as a keeper.
-pub fn at_load() {
+pub fn at_load(is_first_copy: bool) {
     crate::keeper::take_over_if_asked();
+    if !is_first_copy {
+        crate::sys::step_aside();
+    }
     crate::process::settings::look_for_names();
     crate::sys::Origin::remember();
 }

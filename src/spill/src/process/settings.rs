@@ -21,7 +21,7 @@ pub fn look_for_names() {
 
 /// This process's settings, read at the first need. Threads that race each read their own copy.
 pub fn get() -> &'static Settings {
-    if sys::is_privileged() { &INERT } else { SETTINGS.get_or_try_init(read).unwrap_or(&DEFAULTS) }
+    if sys::is_inert() { &INERT } else { SETTINGS.get_or_try_init(read).unwrap_or(&DEFAULTS) }
 }
 
 #[inline(never)]

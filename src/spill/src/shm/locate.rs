@@ -32,12 +32,12 @@ pub struct ShmFolder<'a> {
     depth: usize,
 }
 
-/// Finds out whether a name is in `/dev/shm`. In a setuid program nothing is, so the library does nothing.
+/// Finds out whether a name is in `/dev/shm`. To an inert library nothing is, so it does nothing.
 #[inline(never)]
 pub fn locate(name: Name) -> Option<InShm> {
     let depth = match name.split() {
         (_, b"" | b"." | b"..") => None,
-        _ if sys::is_privileged() => None,
+        _ if sys::is_inert() => None,
         (PREFIX, _) => Some(0),
         (folder, _) => depth(name.at, folder, name::stat),
     };
@@ -47,7 +47,7 @@ pub fn locate(name: Name) -> Option<InShm> {
 /// The same for an open folder.
 #[inline(never)]
 pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
-    depth(fd, b"", name::stat).filter(|_| !sys::is_privileged()).map(|depth| ShmFolder { fd, depth })
+    depth(fd, b"", name::stat).filter(|_| !sys::is_inert()).map(|depth| ShmFolder { fd, depth })
 }
 
 /// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.

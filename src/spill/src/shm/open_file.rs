@@ -92,7 +92,7 @@ impl From<KernelPath> for LongPath {
 
 /// False for every file on a disk.
 fn may_be_segment(file: &Stat) -> bool {
-    sys::is_regular(file) && sys::is_diskless(file) && !sys::is_privileged()
+    sys::is_regular(file) && sys::is_diskless(file) && !sys::is_inert()
 }
 
 /// Which spill file or memfd of ours `fd` is, given its `stat`. The kernel's name for the file says everything.

@@ -1,6 +1,9 @@
 //! What the process was started with.
 
 use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
 
 /// Shows `read` an environment variable, which is empty if it is not set.
 pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
@@ -8,7 +11,17 @@ pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
     read(unsafe { libc::getenv(name.as_ptr()).as_ref().map_or(b"", |value| CStr::from_ptr(value).to_bytes()) })
 }
 
-/// Whether this is a setuid, setgid or file-capability program, where the library does nothing.
+/// Notes that another copy of the library comes before this one in the process, and does all the work.
+pub fn step_aside() {
+    IS_SECOND_COPY.store(true, Relaxed);
+}
+
+/// Whether this copy of the library is to do nothing.
+pub fn is_inert() -> bool {
+    IS_SECOND_COPY.load(Relaxed) || is_privileged()
+}
+
+/// Whether this is a setuid, setgid or file-capability program.
 pub fn is_privileged() -> bool {
     // SAFETY: it only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
