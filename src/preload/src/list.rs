@@ -51,9 +51,9 @@ impl logic::Entry for Filled {
         unsafe { (*self.0).d_type == libc::DT_LNK }
     }
 
-    fn show_as_file(&mut self, inode: Option<u64>) {
+    fn show_as_file(&mut self, inode: u64) {
         // SAFETY: as above, and they are writable.
-        unsafe { ((*self.0).d_type, (*self.0).d_ino) = (libc::DT_REG, inode.unwrap_or((*self.0).d_ino)) };
+        unsafe { ((*self.0).d_type, (*self.0).d_ino) = (libc::DT_REG, inode) };
     }
 }
 

@@ -79,11 +79,6 @@ pub fn anchor(spilled: Spilled) -> Anchor {
     }
 }
 
-/// How many names an open segment has.
-pub fn names(spilled: Spilled) -> Option<u64> {
-    anchor(spilled).names().ok()
-}
-
 /// To be called when one of a segment's names has gone. A keeper notices that by itself.
 pub fn release(link: &Link) {
     if let Target::File { folder, file_name } = link.target() {

@@ -47,10 +47,19 @@ fn is_alive(name: InShm) -> bool {
     fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::is_gone(&link))
 }
 
+/// Whether a path ends in a symbolic link, of anybody's.
+pub(super) fn is_link(name: Name) -> bool {
+    fs::readlinkat_raw(name.at, name.path, &mut [0][..]).is_ok()
+}
+
 /// Follows the user's links at the end of a path. If they lead to one of ours, shows that to `found`.
 #[inline(never)]
 pub(super) fn follow<T>(start: Name, found: &mut dyn FnMut(InShm) -> Option<T>) -> Option<T> {
-    fs::readlinkat_raw(start.at, start.path, &mut [0][..]).ok()?;
+    if !is_link(start) {
+        return None;
+    } else if let Some(name) = spelling::locate_link(start) {
+        return found(name);
+    }
     let mut path = LongPath::of(&[start.path.to_bytes()]).ok()?;
     for _ in 0..MAX_LINKS {
         let target = LongPath::read_link(start.at, path.c_str()).ok()?;

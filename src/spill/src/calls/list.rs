@@ -2,7 +2,7 @@
 
 use super::spelling;
 use crate::Errno;
-use crate::format::Target;
+use crate::format::{Target, inode_number};
 use crate::shm::{self, Name, ShmFolder};
 use crate::sys::{self, Descriptor};
 use core::ffi::CStr;
@@ -20,7 +20,7 @@ pub trait Entry {
     /// Whether it is a symbolic link.
     fn is_link(&self) -> bool;
     /// Makes it a regular file. `find -samefile` compares the inode number with that from `stat`.
-    fn show_as_file(&mut self, inode: Option<u64>);
+    fn show_as_file(&mut self, inode: u64);
 }
 
 /// To be called after `opendir`, since the program may go on to use paths from that folder.
@@ -71,14 +71,10 @@ fn correct(folder: ShmFolder, entry: &mut dyn Entry) -> bool {
     let Some(name) = folder.entry(entry.name()).filter(|name| !shm::is_hidden(name.path.to_bytes())) else {
         return false;
     };
-    match sys::read_link(name.at, name.path) {
-        Ok(text) if Target::parse(text.bytes()).is_some() => {
-            // Where only the keeper could tell the number it stays, since a listing must not wait for anybody.
-            let inode = fs::statat(name.at, name.path, AtFlags::empty()).ok().map(|file| file.st_ino);
-            entry.show_as_file(inode);
-            true
-        }
-        // It has been removed since the kernel listed it, and may have been one of ours.
-        read => read.err() != Some(Errno::NOENT),
+    let text = sys::read_link(name.at, name.path);
+    if let Some(target) = text.as_ref().ok().and_then(|text| Target::parse(text.bytes())) {
+        entry.show_as_file(inode_number(target.id()));
     }
+    // A name that has been removed since the kernel listed it may have been one of ours.
+    text.err() != Some(Errno::NOENT)
 }

@@ -34,6 +34,6 @@ pub fn at_load(is_first_copy: bool) {
     if !is_first_copy {
         crate::sys::step_aside();
     }
-    crate::process::settings::look_for_names();
+    crate::process::settings::glance();
     crate::sys::Origin::remember();
 }

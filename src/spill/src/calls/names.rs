@@ -111,7 +111,7 @@ fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
             let named = backing::name_memfd(file.as_fd(), name.memfd.id, to);
             named.map_err(|failure| if let Failure::Name(errno) = failure { errno } else { Errno::NOSPC })
         }
-        spilled if backing::names(spilled).is_some_and(|names| names > 0) => backing::anchor(spilled).publish(to),
+        spilled if !backing::anchor(spilled).is_nameless() => backing::anchor(spilled).publish(to),
         _ => Err(Errno::NOENT),
     }
 }

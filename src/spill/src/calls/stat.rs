@@ -1,10 +1,12 @@
-//! The `stat` family. A spilled name is shown as the file that it stands for, with its own link count.
+//! The `stat` family. A spilled file is shown as a file of `/dev/shm`, under its name and by its descriptors.
 
 use super::{links, spelling};
 use crate::backing::{self, Attach};
+use crate::format::inode_number;
+use crate::process::settings;
 use crate::shm::descriptors::{self, Facts};
-use crate::shm::{self, InShm, Link, Name};
-use crate::sys::Descriptor;
+use crate::shm::{self, InShm, Link, Name, Naming};
+use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Statx, StatxFlags};
@@ -18,8 +20,8 @@ pub trait Answer: Copy {
     fn ask(name: Name, flags: AtFlags) -> Result<Self>;
     /// The file's type and link count, if it is on a file system with no disk.
     fn diskless(&self) -> Option<(FileType, u64)>;
-    /// The same answer with another link count.
-    fn with_links(self, links: u64) -> Self;
+    /// Makes it describe a file of `/dev/shm`.
+    fn show_in_shm(&mut self, id: u64, naming: Naming);
 }
 
 impl Answer for Stat {
@@ -29,12 +31,13 @@ impl Answer for Stat {
 
     #[inline]
     fn diskless(&self) -> Option<(FileType, u64)> {
-        crate::sys::is_diskless(self).then(|| (FileType::from_raw_mode(self.st_mode), crate::sys::links(self)))
+        sys::is_diskless(self).then(|| (FileType::from_raw_mode(self.st_mode), sys::links(self)))
     }
 
-    fn with_links(mut self, links: u64) -> Self {
-        self.st_nlink = links as _;
-        self
+    fn show_in_shm(&mut self, id: u64, naming: Naming) {
+        let (seconds, nanoseconds) = naming.changed.max((self.st_ctime, self.st_ctime_nsec as u32));
+        (self.st_dev, self.st_ino, self.st_nlink) = (naming.device, inode_number(id), naming.names as _);
+        (self.st_ctime, self.st_ctime_nsec) = (seconds, nanoseconds.into());
     }
 }
 
@@ -48,57 +51,72 @@ impl Answer for Statx {
         (self.stx_dev_major == 0).then(|| (FileType::from_raw_mode(self.stx_mode.into()), self.stx_nlink.into()))
     }
 
-    fn with_links(mut self, links: u64) -> Self {
-        self.stx_nlink = links as _;
-        self
+    fn show_in_shm(&mut self, id: u64, naming: Naming) {
+        let changed = &mut self.stx_ctime;
+        (changed.tv_sec, changed.tv_nsec) = naming.changed.max((changed.tv_sec, changed.tv_nsec));
+        (self.stx_dev_major, self.stx_dev_minor) = (fs::major(naming.device), fs::minor(naming.device));
+        (self.stx_ino, self.stx_nlink) = (inode_number(id), naming.names as _);
     }
 }
 
-/// Corrects what `fstat` has said. The kernel gives a memfd no link, which programs take for deleted, and a spill file one.
+/// Corrects what `fstat` has said. The kernel gives a memfd no link, and a spill file one.
 #[inline]
 pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
-    let is_spilled = || descriptors::get(fd).is_some_and(|record| record.facts().intersects(Facts::SPILLED));
-    if matches!(answer.diskless(), Some((FileType::RegularFile, links)) if links == 0 || links == 1 && is_spilled()) {
-        names(fd.as_fd()).inspect(|&names| *answer = answer.with_links(names));
+    let may_be_spill_file =
+        || descriptors::get(fd).map_or_else(settings::has_folders, |record| record.facts().intersects(Facts::SPILLED));
+    if matches!(answer.diskless(), Some((FileType::RegularFile, links)) if links == 0 || links == 1 && may_be_spill_file())
+    {
+        correct_if_spilled(fd.as_fd(), answer);
+    }
+}
+
+#[inline(never)]
+fn correct_if_spilled(fd: BorrowedFd, answer: &mut impl Answer) {
+    let Some(spilled) = fs::fstat(fd).ok().and_then(|file| shm::spilled(fd, &file)) else { return };
+    let nameless = |_| shm::stat().map(|shm| Naming { names: 0, device: shm.st_dev, changed: (0, 0) });
+    if let Ok(naming) = backing::anchor(spilled).naming().or_else(nameless) {
+        answer.show_in_shm(spilled.id(), naming);
     }
 }
 
 /// What to say in place of the kernel's answer about a path, if anything.
 #[inline]
 pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
-    match answer.map(A::diskless) {
+    let is_doubtful = match answer.map(A::diskless) {
         // A symbolic link with a second name, as ours have; or a file with no name, as a memfd is.
-        Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => look_again(name, follows, answer),
+        Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
         // The kernel may have followed one of our links to a spill file, or failed to follow one.
-        Ok(Some((FileType::RegularFile, 1))) | Err(Errno::NOENT) if follows && spelling::may_lead_to_shm(name) => {
-            look_again(name, follows, answer)
-        }
-        Err(Errno::ACCESS) if follows => look_again(name, follows, answer),
-        _ => None,
-    }
+        Ok(Some((FileType::RegularFile, 1))) => follows && (settings::has_folders() || spelling::may_lead_to_shm(name)),
+        Err(Errno::NOENT) => follows && (settings::lists_names() || spelling::may_lead_to_shm(name)),
+        Err(Errno::ACCESS) => follows,
+        _ => false,
+    };
+    is_doubtful.then(|| look_again(name, follows, answer.map(A::diskless)))?
 }
 
 #[inline(never)]
-fn look_again<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
+fn look_again<A: Answer>(name: Name, follows: bool, seen: Result<Option<(FileType, u64)>>) -> Option<Result<A>> {
     let flags = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
-    match (spelling::locate_link(name), answer.map(A::diskless)) {
-        (Some(name), _) => Some(of_spilled(name).map_or_else(|| A::ask(*name, flags), Ok)),
-        // The link or file has just lost this name, and the program must not be left with its description.
-        (None, Ok(Some((FileType::Symlink, _) | (FileType::RegularFile, 0)))) => Some(of_unnamed(name, flags)),
-        (None, Err(_)) => links::follow(name, &mut of_spilled).map(Ok),
-        _ => None,
+    let through_links = || {
+        if follows { links::follow(name, &mut of_spilled) } else { spelling::locate_link(name).and_then(of_spilled) }
+    };
+    match seen {
+        Ok(Some((FileType::RegularFile, 1))) if !links::is_link(name) => None,
+        Err(_) => through_links().map(Ok),
+        _ => Some(through_links().map_or_else(|| ask_anew(name, flags), Ok)),
     }
 }
 
-/// The path may lead to a memfd by way of a user's link or of `/proc`.
+/// The file may just have lost this name, or the path may lead to a spilled one by way of `/proc`.
 #[inline(never)]
-fn of_unnamed<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
-    let answer = A::ask(name, flags)?;
-    let is_unnamed = answer.diskless() == Some((FileType::RegularFile, 0));
-    let file = is_unnamed
-        .then(|| fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok())
-        .flatten();
-    Ok(file.and_then(|file| names(file.as_fd())).map_or(answer, |names| answer.with_links(names)))
+fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
+    let mut answer = A::ask(name, flags)?;
+    if matches!(answer.diskless(), Some((FileType::RegularFile, 0..=1)))
+        && let Ok(file) = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+    {
+        correct_if_spilled(file.as_fd(), &mut answer);
+    }
+    Ok(answer)
 }
 
 /// Describes the file behind one of our links. A link whose memory is out of reach has no answer.
@@ -111,17 +129,14 @@ pub(super) fn of_spilled<A: Answer>(name: InShm) -> Option<A> {
             Attach::Opened(reference) => A::ask(Name { at: reference.as_fd(), path: c"" }, AtFlags::EMPTY_PATH),
             Attach::Gone => Err(Errno::NOENT),
         };
-        match A::ask(*name, AtFlags::empty()).or_else(ask_keeper) {
-            Ok(answer) if link.names > 0 => return Some(answer.with_links(link.names)),
+        match A::ask(Name::new(link.text.c_str()), AtFlags::empty()).or_else(ask_keeper) {
+            Ok(mut answer) if link.naming.names > 0 => {
+                answer.show_in_shm(link.target().id(), link.naming);
+                return Some(answer);
+            }
             _ if link.is_at(name) => break,
             _ => {}
         }
     }
     None
-}
-
-/// How many names an open file has, if it has spilled.
-#[inline(never)]
-fn names(fd: BorrowedFd) -> Option<u64> {
-    backing::names(shm::spilled(fd, &fs::fstat(fd).ok()?)?)
 }

@@ -11,6 +11,6 @@ mod tests;
 mod usage;
 
 pub use hash::Hash;
-pub use names::{KeeperId, MemfdId, MemfdName, SpillFileName, Spilled, without_deleted};
+pub use names::{KeeperId, MemfdId, MemfdName, SpillFileName, Spilled, inode_number, without_deleted};
 pub use target::Target;
 pub use usage::Usage;

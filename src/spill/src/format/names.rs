@@ -140,6 +140,14 @@ impl Spilled {
         }
     }
 
+    /// The segment's random number.
+    pub fn id(self) -> u64 {
+        match self {
+            Self::Memfd(name) => name.memfd.id,
+            Self::File(name) => name.id,
+        }
+    }
+
     /// Reads a path as `/proc/PID/fd` and `/proc/PID/maps` show it.
     pub fn parse(path: &[u8]) -> Option<Self> {
         match path.strip_prefix(b"/memfd:") {
@@ -147,6 +155,11 @@ impl Spilled {
             None => SpillFileName::parse(split_path(without_deleted(path)).1).map(Self::File),
         }
     }
+}
+
+/// The inode number that programs are shown for the segment with this id. A tmpfs never counts that far.
+pub fn inode_number(id: u64) -> u64 {
+    1 << 62 | id >> 2
 }
 
 /// Drops the mark that the kernel adds to the path of an unlinked file.

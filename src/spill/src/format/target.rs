@@ -37,6 +37,14 @@ impl<'a> Target<'a> {
         SpillFileName::parse(last).filter(|_| is_path).map(|file_name| Self::File { folder, file_name })
     }
 
+    /// The segment's random number.
+    pub fn id(&self) -> u64 {
+        match self {
+            Self::Memfd { memfd, .. } => memfd.id,
+            Self::File { file_name, .. } => file_name.id,
+        }
+    }
+
     /// The link's text.
     pub fn text(&self) -> Path {
         match self {

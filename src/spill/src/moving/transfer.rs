@@ -71,7 +71,7 @@ fn find_path(file: &ShmFile, stat: &Stat, own_name: Option<Spilled>) -> Result<L
 
 fn is_only_name_of(name: InShm, spill_file: Option<Spilled>) -> bool {
     Link::read(name).is_some_and(|link| {
-        link.names == 1
+        link.naming.names == 1
             && matches!(link.target(), Target::File { file_name, .. } if spill_file == Some(Spilled::File(file_name)))
     })
 }

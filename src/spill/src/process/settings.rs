@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceRef;
 
 static LISTS_NAMES: AtomicBool = AtomicBool::new(false);
+static HAS_FOLDERS: AtomicBool = AtomicBool::new(false);
 static SETTINGS: OnceRef<Settings> = OnceRef::new();
 
 /// Whether `SHMSPILL_NAMES` is set. Then any new file may be a listed one, whatever its path looks like.
@@ -14,9 +15,17 @@ pub fn lists_names() -> bool {
     LISTS_NAMES.load(Relaxed)
 }
 
-/// Called at load, and again with the other settings, in case the program has set the variable since.
-pub fn look_for_names() {
-    LISTS_NAMES.store(sys::with_variable(c"SHMSPILL_NAMES", |value| !value.is_empty()), Relaxed);
+/// Whether `SHMSPILL_DIR` is set. Then any file on a tmpfs may be a spill file.
+#[inline]
+pub fn has_folders() -> bool {
+    HAS_FOLDERS.load(Relaxed)
+}
+
+/// Called at load, and again with the other settings, in case the program has set those two since.
+pub fn glance() {
+    for (is_set, name) in [(&LISTS_NAMES, c"SHMSPILL_NAMES"), (&HAS_FOLDERS, c"SHMSPILL_DIR")] {
+        is_set.store(sys::with_variable(name, |value| !value.is_empty()), Relaxed);
+    }
 }
 
 /// This process's settings, read at the first need. Threads that race each read their own copy.
@@ -30,6 +39,6 @@ fn read() -> crate::Result<&'static Settings> {
     for (at, variable) in VARIABLES.iter().enumerate() {
         sys::with_variable(variable.name, |value| settings.read(at, value));
     }
-    look_for_names();
+    glance();
     Ok(settings)
 }

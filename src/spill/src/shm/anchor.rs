@@ -9,6 +9,28 @@ use crate::sys::text::Path;
 use crate::{Errno, Result, sys};
 use rustix::fs::{self, AtFlags, CWD, RenameFlags, Stat};
 
+/// What an anchor knows better than the file behind it does.
+#[derive(Clone, Copy)]
+pub struct Naming {
+    /// How many names the segment has.
+    pub names: u64,
+    /// The device of `/dev/shm`.
+    pub device: u64,
+    /// When a name last came, changed or went, in seconds and nanoseconds.
+    pub changed: (i64, u32),
+}
+
+impl Naming {
+    /// From the `lstat` of an anchor, or of one of its names.
+    pub fn of(link: &Stat) -> Self {
+        Self {
+            names: sys::links(link).saturating_sub(1),
+            device: link.st_dev,
+            changed: (link.st_ctime, link.st_ctime_nsec as u32),
+        }
+    }
+}
+
 /// An anchor's path.
 pub struct Anchor(pub Path);
 
@@ -47,7 +69,12 @@ impl Anchor {
 
     /// How many names the segment has, or ENOENT if the anchor itself is gone.
     pub fn names(&self) -> Result<u64> {
-        fs::lstat(self.0.c_str()).map(|anchor| sys::links(&anchor).saturating_sub(1))
+        self.naming().map(|naming| naming.names)
+    }
+
+    /// All that it knows.
+    pub fn naming(&self) -> Result<Naming> {
+        fs::lstat(self.0.c_str()).map(|anchor| Naming::of(&anchor))
     }
 
     /// Whether the segment has no name left.

@@ -1,5 +1,6 @@
 //! The symbolic links that stand for spilled segments in `/dev/shm`.
 
+use super::anchor::Naming;
 use super::locate::{InShm, locate};
 use super::lock::Lock;
 use super::name::{Name, identity};
@@ -15,8 +16,8 @@ pub struct Link {
     pub text: Path,
     /// The user who made it.
     pub owner: u32,
-    /// How many names its segment has. 0 if the anchor is gone.
-    pub names: u64,
+    /// It shows no names if the anchor is gone.
+    pub naming: Naming,
 }
 
 /// What a path leads to.
@@ -56,7 +57,7 @@ fn is_ours(name: Name) -> bool {
 impl Link {
     fn new(text: Path, link: &fs::Stat) -> Option<Self> {
         let is_ours = Target::parse(text.bytes()).is_some() && sys::is_link(link);
-        is_ours.then_some(Self { text, owner: link.st_uid, names: sys::links(link).saturating_sub(1) })
+        is_ours.then_some(Self { text, owner: link.st_uid, naming: Naming::of(link) })
     }
 
     /// The link at `name`, if it is one of ours.
