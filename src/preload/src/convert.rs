@@ -48,6 +48,17 @@ pub fn missing<T: Returned>() -> T {
     fail(Errno::NOSYS)
 }
 
+/// glibc's `syscall`, for when the next definition is not known.
+///
+/// # Safety
+/// As for that call.
+#[cold]
+#[inline(never)]
+pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
+    // SAFETY: as above.
+    unsafe { spill::calls::system_call(number, arguments) }.map_or_else(fail, |result| result as isize)
+}
+
 /// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.
 #[inline]
 pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {

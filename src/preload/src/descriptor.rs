@@ -13,7 +13,7 @@ hooks! {
     fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
         or_call libc::SYS_close_range => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
     fn [closefrom](first: c_int) -> (),
-        or_late drop::<c_int>(raw!(SYS_close_range, first.max(0), -1, 0))
+        or_late drop::<c_int>(raw!(SYS_close_range, first.max(0), u32::MAX, 0))
         => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
 
     fn [dup](file: c_int) -> c_int, or_call libc::SYS_dup => |same, _| duplicate(file, None, same);

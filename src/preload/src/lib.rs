@@ -28,6 +28,7 @@ mod space;
 mod spawn;
 mod stat;
 mod stream;
+mod syscall;
 mod variadic;
 mod walk;
 
@@ -63,7 +64,7 @@ extern "C" fn at_load() {
             open::NEXT,
         ]);
         next::resolve(&[size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
-        next::resolve(&[spawn::JUMPS, variadic::NEXT, variadic::JUMPS]);
+        next::resolve(&[spawn::JUMPS, syscall::JUMPS, variadic::NEXT, variadic::JUMPS]);
         next::note_loaded();
         spawn::watch_forks();
     });

@@ -18,9 +18,11 @@ const REVISED: &[(&CStr, &[&CStr])] = &[
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
 /// The definition of a function that comes after ours.
+#[repr(C)]
 pub struct Next {
-    name: &'static CStr,
+    /// It comes first, for the hooks that are written in assembly.
     address: AtomicPtr<c_void>,
+    name: &'static CStr,
     /// Many a glibc lacks it at load, and a `dlsym` that fails would start the heap in every process.
     is_rare: bool,
 }
@@ -135,7 +137,7 @@ macro_rules! hook {
     (@address or $next:expr) => { $next.address() };
     (@address or_call $next:expr) => { $next.address() };
     (@address $other:ident $next:expr) => { $next.address_even_before_load() };
-    (@fallback or_call $number:expr, $($argument:ident),*) => { libc::syscall($number $(, $argument)*) as _ };
+    (@fallback or_call $number:expr, $($argument:ident),*) => { crate::convert::ask_kernel($number, [$($argument as usize),*]) as _ };
     (@fallback $other:ident $fallback:expr, $($argument:ident),*) => { $fallback };
     ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty, $when:ident $fallback:expr
         => |$same:pat_param, $with:pat_param| $body:expr) => {
@@ -166,5 +168,5 @@ macro_rules! hook {
 
 /// The system call itself, for a fallback.
 macro_rules! raw {
-    ($number:ident $(, $argument:expr)*) => { libc::syscall(libc::$number $(, $argument as libc::c_long)*) as _ };
+    ($number:ident $(, $argument:expr)*) => { crate::convert::ask_kernel(libc::$number, [$($argument as usize),*]) as _ };
 }

@@ -41,7 +41,7 @@ unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: impl FnOnce(
 }
 
 #[inline]
-unsafe fn of_path<A: Answer>(
+pub unsafe fn of_path<A: Answer>(
     at: c_int,
     path: Path,
     flags: c_int,

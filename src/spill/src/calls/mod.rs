@@ -26,7 +26,7 @@ pub mod walk;
 
 pub use crate::shm::Name;
 pub use crate::shm::descriptors::pass;
-pub use crate::sys::Descriptor;
+pub use crate::sys::{Descriptor, system_call};
 
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn at_load(is_first_copy: bool) {

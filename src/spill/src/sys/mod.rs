@@ -29,6 +29,7 @@ pub use descriptors::*;
 pub use environment::*;
 pub use files::*;
 pub use identity::*;
+pub use kernel::call as system_call;
 pub use locks::*;
 pub use long_path::*;
 pub use mapping::*;
