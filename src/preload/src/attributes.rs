@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
 use spill::Result;
 use spill::calls::Name;
-use spill::calls::attributes::{Native, OnFile, change, read};
+use spill::calls::attributes::{Native, OnFile, change, change_owner, read};
 
 type Path = *const c_char;
 type Any = *const c_void;
@@ -26,12 +26,12 @@ hooks! {
         => |_, with| relative(change, at, path, flags, |path, flags| with(at, path, mode, flags));
 
     fn [chown](path: Path, user: uid_t, group: gid_t) -> c_int, or raw!(SYS_fchownat, AT_FDCWD, path, user, group, 0)
-        => |_, with| following(change, path, |path| with(path, user, group));
+        => |_, with| following(change_owner, path, |path| with(path, user, group));
     fn [lchown](path: Path, user: uid_t, group: gid_t) -> c_int,
         or raw!(SYS_fchownat, AT_FDCWD, path, user, group, AT_SYMLINK_NOFOLLOW)
-        => |same, _| on_link(change, path, same, |path| chown(path, user, group));
+        => |same, _| on_link(change_owner, path, same, |path| chown(path, user, group));
     fn [fchownat](at: c_int, path: Path, user: uid_t, group: gid_t, flags: c_int) -> c_int, or_call libc::SYS_fchownat
-        => |_, with| relative(change, at, path, flags, |path, flags| with(at, path, user, group, flags));
+        => |_, with| relative(change_owner, at, path, flags, |path, flags| with(at, path, user, group, flags));
 
     fn [truncate, truncate64](path: Path, len: off_t) -> c_int, or_call libc::SYS_truncate
         => |_, with| following(change, path, |path| with(path, len));
@@ -61,7 +61,7 @@ hooks! {
         => |same, _| on_link(change, path, same, |path| removexattr(path, key));
 }
 
-/// [`read`] or [`change`].
+/// [`read`], [`change`] or [`change_owner`].
 trait Logic: FnOnce(Name, bool, Native, OnFile) -> Result<isize> {}
 impl<F: FnOnce(Name, bool, Native, OnFile) -> Result<isize>> Logic for F {}
 

@@ -5,6 +5,7 @@
 use crate::convert::{check, fd, missing};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use libc::{aiocb, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
+use spill::calls::attributes::change_owner_of_open;
 use spill::calls::descriptor::{self as logic, note_use_by_libc};
 use spill::calls::{Descriptor, pass};
 
@@ -34,7 +35,8 @@ hooks! {
     fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int, or_late missing() => |same, _| logic::lock(fd(file), same);
 
     fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| pass(fd(file), same);
-    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown => |same, _| pass(fd(file), same);
+    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown
+        => |same, _| change_owner_of_open(fd(file), || check(same())).unwrap_or(-1);
     fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int, or_late missing() => |same, _| pass(fd(file), same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int,
         or_call libc::SYS_fsetxattr => |same, _| pass(fd(file), same);

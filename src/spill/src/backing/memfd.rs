@@ -1,7 +1,7 @@
 //! memfd: the only large memory that CUDA can pin in a stock container. A keeper holds the named ones.
 
-use super::request::access_flags;
-use super::{Attach, Failure, Medium, Request};
+use super::Medium;
+use super::request::{Attach, Failure, Request, access_flags};
 use crate::format::{KeeperId, MemfdId, MemfdName, Spilled, Usage};
 use crate::keeper::KeeperDir;
 use crate::keeper::client::{self, Handover};
@@ -86,18 +86,6 @@ pub fn create_nameless(usage: Usage, permissions: Permissions, shown: &[u8]) -> 
 /// Opens the memfd that `link` points to.
 #[inline(never)]
 pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
-    // Descriptor numbers and pids are reused, so only the memfd's own name proves which one it is.
-    let is_the_one = |reference: &OwnedFd| {
-        let Ok(file) = fs::fstat(reference) else { return false };
-        let Some(Spilled::Memfd(MemfdName { memfd: found, .. })) = shm::spilled(reference.as_fd(), &file) else {
-            return false;
-        };
-        let was_named_late = found == MemfdId { keeper: KeeperId::NONE, ..memfd };
-        if was_named_late {
-            note_late_keeper(memfd.keeper);
-        }
-        link.may_lead_to(&file) && (found == memfd || was_named_late)
-    };
     // Closing a descriptor would drop the program's record locks on the file, so the only one that is
     // ever opened for access is the one returned. It also gets the lowest free number.
     // Through /proc the keeper need not wake, or even run. Other users and containers have to ask it.
@@ -105,15 +93,35 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
         // Nothing is truncated until the file is known to be the right one.
         let truncates = flags.contains(OFlags::TRUNC);
         let first_flags = if truncates { OFlags::PATH | OFlags::CLOEXEC } else { access_flags(flags) };
-        if let Some(file) = fs::open(link.text.c_str(), first_flags, Mode::empty()).ok().filter(is_the_one) {
+        if let Some(file) = fs::open(link.text.c_str(), first_flags, Mode::empty())
+            .ok()
+            .filter(|file| is_behind(link, memfd, file, None))
+        {
             return if truncates { open_by_reference(file, flags) } else { Ok(Attach::Opened(file)) };
         }
     }
-    match client::get(memfd, link.owner)? {
-        Attach::Opened(reference) if is_the_one(&reference) => open_by_reference(reference, flags),
-        Attach::Opened(reference) => sys::path_of(reference).and(Err(Errno::ACCESS)),
-        Attach::Gone => Ok(Attach::Gone),
+    match client::get(KeeperDir(memfd.keeper), memfd.id) {
+        Ok((reference, user)) if is_behind(link, memfd, &reference, Some(user)) => open_by_reference(reference, flags),
+        Ok((reference, _)) => sys::path_of(reference).and(Err(Errno::ACCESS)),
+        Err(Errno::NOENT) => Ok(Attach::Gone),
+        Err(errno) => Err(errno),
     }
+}
+
+/// Whether `reference` is the memfd that `link` stands for. `keepers_user` is given if the link's own keeper sent it.
+fn is_behind(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> bool {
+    // Descriptor numbers and pids are reused, so only the memfd's own name says which one it is.
+    let Ok(file) = fs::fstat(reference) else { return false };
+    let Some(Spilled::Memfd(MemfdName { memfd: found, .. })) = shm::spilled(reference.as_fd(), &file) else {
+        return false;
+    };
+    if found == (MemfdId { keeper: KeeperId::NONE, ..memfd }) && file.st_uid == link.owner {
+        note_late_keeper(memfd.keeper);
+        return true;
+    }
+    // Anybody can give a memfd that name. So the link's owner must have the file, or else the keeper, as after a
+    // `chown` that did not pass the hooks.
+    found == memfd && (file.st_uid == link.owner || keepers_user == Some(link.owner))
 }
 
 fn open_by_reference(reference: OwnedFd, flags: OFlags) -> Result<Attach> {
@@ -127,7 +135,7 @@ pub fn anchor(memfd: MemfdId) -> Anchor {
 }
 
 /// Whether its keeper has dropped it, or is dead.
-pub fn is_gone(link: &Link, memfd: MemfdId) -> bool {
+pub fn is_gone(memfd: MemfdId) -> bool {
     let dir = KeeperDir(memfd.keeper);
-    dir.has_dropped(memfd.id) || dir.is_dead(link.owner)
+    dir.has_dropped(memfd.id) || dir.is_dead()
 }

@@ -8,21 +8,20 @@ mod memfd;
 mod memory_limit;
 mod request;
 
-pub use crate::keeper::client::Attach;
 pub use growth::Growth;
 pub use medium::Medium;
 pub use memfd::{create_nameless, name_memfd};
 pub use memory_limit::allows as memory_allows;
-pub use request::{Failure, Request};
+pub use request::{Attach, Failure, Request};
 
 use crate::format::{Spilled, Target};
 use crate::process::log::{Once, debug, info, warning};
 use crate::process::settings;
-use crate::shm::{Anchor, Link};
+use crate::shm::{self, Anchor, Link};
 use crate::sys::text::Escaped;
 use crate::{Errno, Result};
 use folder::{Unfit, sweep};
-use rustix::fd::OwnedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
 
 /// Makes the segment on the first backing that will have it. The descriptor is close-on-exec.
@@ -66,7 +65,7 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<Attach> {
 /// True only on proof that the memory behind a link no longer exists.
 pub fn is_gone(link: &Link) -> bool {
     match link.target() {
-        Target::Memfd { memfd, .. } => memfd::is_gone(link, memfd),
+        Target::Memfd { memfd, .. } => memfd::is_gone(memfd),
         Target::File { folder, file_name } => link.has_lost_file(folder, &file_name),
     }
 }
@@ -76,6 +75,17 @@ pub fn anchor(spilled: Spilled) -> Anchor {
     match spilled {
         Spilled::Memfd(name) => memfd::anchor(name.memfd),
         Spilled::File(name) => folder::anchor(&name),
+    }
+}
+
+/// To be called after a `chown` of an open file. If it has spilled, its names go to its new owner too, who
+/// can then remove them from a sticky folder.
+#[inline(never)]
+pub fn give_names_to_owner(fd: BorrowedFd) {
+    if let Ok(file) = rustix::fs::fstat(fd)
+        && let Some(spilled) = shm::spilled(fd, &file)
+    {
+        let _ = anchor(spilled).give_to(file.st_uid);
     }
 }
 

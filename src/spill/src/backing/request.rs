@@ -4,7 +4,7 @@ use super::Medium;
 use crate::Errno;
 use crate::format::Usage;
 use crate::shm::{Anchor, InShm, Permissions};
-use rustix::fd::BorrowedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
 
 /// Fills a new segment from an old file, and gives it that file's name.
@@ -22,6 +22,14 @@ pub struct Request<'a> {
     pub permissions: Permissions,
     /// Set if it takes the place of an existing file.
     pub take_over: Option<TakeOver<'a>>,
+}
+
+/// What came of asking for a segment's memory.
+pub enum Attach {
+    /// A descriptor of it.
+    Opened(OwnedFd),
+    /// There is proof that it no longer exists.
+    Gone,
 }
 
 /// Why a segment was not made.

@@ -8,10 +8,11 @@ use crate::format::Target;
 use crate::moving::flags;
 use crate::shm::descriptors::{self, births::ALL_DESCRIPTORS};
 use crate::shm::{InShm, Link, Name};
+use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
-use rustix::fs::OFlags;
+use rustix::fs::{self, Mode, OFlags};
 
 /// The call, on the program's own path.
 pub type Native<'a> = &'a dyn Fn() -> Result<isize>;
@@ -35,6 +36,26 @@ pub fn change(name: Name, follows: bool, native: Native, on_file: OnFile) -> Res
         Some(inside) => flags::changing(inside, || act(name, Some(inside), follows, native, on_file)),
         None => act(name, None, follows, native, on_file),
     }
+}
+
+/// `chown`.
+#[inline]
+pub fn change_owner(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
+    let give_names = |name: Name| {
+        let file = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        backing::give_names_to_owner(file.as_ref().map_or(name.at, AsFd::as_fd));
+    };
+    let changed = change(name, follows, native, &|path| on_file(path).inspect(|_| give_names(Name::new(path))));
+    if changed.is_ok() && spelling::descriptor_number(name).is_some() {
+        give_names(name);
+    }
+    changed
+}
+
+/// `fchown`.
+#[inline]
+pub fn change_owner_of_open<T>(fd: Descriptor, native: impl FnOnce() -> Result<T>) -> Result<T> {
+    descriptors::pass(fd, native).inspect(|_| backing::give_names_to_owner(fd.as_fd()))
 }
 
 #[inline]

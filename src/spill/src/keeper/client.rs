@@ -4,7 +4,6 @@ use super::folder::SOCKET;
 use super::protocol::{Message, Received, Verb};
 use super::wait::wait_readable;
 use super::{KeeperDir, choice};
-use crate::format::MemfdId;
 use crate::{Errno, Result, shm, sys};
 use core::time::Duration;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -54,20 +53,13 @@ impl Drop for Handover {
     }
 }
 
-/// What came of asking for a segment's memory.
-pub enum Attach {
-    /// A descriptor of it.
-    Opened(OwnedFd),
-    /// There is proof that it no longer exists.
-    Gone,
-}
-
-/// Asks a keeper for an `O_PATH` descriptor of a memfd.
-pub fn get(memfd: MemfdId, owner: u32) -> Result<Attach> {
+/// Asks a keeper for an `O_PATH` descriptor of a memfd, and also returns the keeper's user. ENOENT is proof
+/// that this keeper does not have it.
+pub fn get(keeper: KeeperDir, id: u64) -> Result<(OwnedFd, u32)> {
     let ask = || {
-        let socket = KeeperDir(memfd.keeper).connect(owner)?;
-        Message { verb: Verb::Get, id: memfd.id }.send(&socket, None)?;
-        reply(&socket, GET_PATIENCE)
+        let (socket, user) = keeper.connect()?;
+        Message { verb: Verb::Get, id }.send(&socket, None)?;
+        reply(&socket, GET_PATIENCE).map(|(verb, fd)| (verb, fd, user))
     };
     let mut answer = Err(Errno::AGAIN);
     let is_answered = sys::wait_until(GET_PATIENCE, || {
@@ -77,8 +69,8 @@ pub fn get(memfd: MemfdId, owner: u32) -> Result<Attach> {
     match answer {
         _ if !is_answered => Err(Errno::TIMEDOUT),
         // The kernel drops a descriptor that does not fit in our table.
-        Ok((Verb::Done, fd)) => fd.ok_or(Errno::MFILE).map(Attach::Opened),
-        Ok(_) | Err(Errno::CONNREFUSED) => Ok(Attach::Gone),
+        Ok((Verb::Done, fd, user)) => Ok((fd.ok_or(Errno::MFILE)?, user)),
+        Ok(_) | Err(Errno::CONNREFUSED) => Err(Errno::NOENT),
         Err(errno) => Err(errno),
     }
 }

@@ -23,7 +23,7 @@ pub fn remove(lock: &shm::Lock, confirm: Confirm) -> Result<()> {
 /// Sweeps the first entries of `/dev/shm`, and the rest only on a sign that a job was killed.
 #[inline(never)]
 pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
-    let has_lost_keeper = signpost::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead(sys::user()));
+    let has_lost_keeper = signpost::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead());
     let mut sweep = Sweep { lock, confirm: &mut |_, _| true, last_asked: None, has_removed_link: false };
     let mut visited = 0;
     let stopped = sys::any_entry(CWD, shm::PATH, &mut |_, entry, kind| {
@@ -37,8 +37,8 @@ pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
 struct Sweep<'a> {
     lock: &'a shm::Lock,
     confirm: Confirm<'a>,
-    /// A keeper, its user, and whether it was dead. Most links share a keeper, and asking it wakes it.
-    last_asked: Option<((KeeperId, u32), bool)>,
+    /// A keeper, and whether it was dead. Most links share a keeper, and asking it wakes it.
+    last_asked: Option<(KeeperId, bool)>,
     has_removed_link: bool,
 }
 
@@ -68,9 +68,9 @@ impl Sweep<'_> {
         match link.target() {
             Target::Memfd { memfd, .. } => {
                 let dir = KeeperDir(memfd.keeper);
-                let asked = self.last_asked.filter(|&(whom, _)| whom == (memfd.keeper, link.owner));
-                let is_dead = asked.map_or_else(|| dir.is_dead(link.owner), |(_, is_dead)| is_dead);
-                self.last_asked = Some(((memfd.keeper, link.owner), is_dead));
+                let asked = self.last_asked.filter(|&(whom, _)| whom == memfd.keeper);
+                let is_dead = asked.map_or_else(|| dir.is_dead(), |(_, is_dead)| is_dead);
+                self.last_asked = Some((memfd.keeper, is_dead));
                 is_dead || dir.has_dropped(memfd.id)
             }
             Target::File { folder, file_name } => link.has_lost_file(folder, &file_name),

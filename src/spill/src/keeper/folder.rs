@@ -17,7 +17,7 @@ use crate::sys::text::{Path, text};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub(super) const SOCKET: &CStr = c"socket";
@@ -57,28 +57,31 @@ impl KeeperDir {
 
     /// A connection on which `owner`'s keeper takes a segment. ECONNREFUSED if it takes no more.
     pub(super) fn connect_to_put(self, owner: u32) -> Result<OwnedFd> {
-        if !self.belongs_to(owner)? {
+        if self.owner()? != Some(owner) {
             return Err(Errno::CONNREFUSED);
         }
         let socket = self.dial(PUT)?;
         match sys::peer(&socket)? {
             Some(peer) if peer.user == owner => Ok(socket),
             // The keeper cannot ask who we are either, so our message has to say it.
-            None if self.belongs_to(owner)? => net::sockopt::set_socket_passcred(&socket, true).map(|()| socket),
+            None if self.owner()? == Some(owner) => net::sockopt::set_socket_passcred(&socket, true).map(|()| socket),
             _ => Err(Errno::CONNREFUSED),
         }
     }
 
-    /// A connection for any other request. ECONNREFUSED is proof that the keeper is gone: it listens
-    /// before it has any link, and never starts again. EAGAIN if it is swamped, and EACCES if it is not `owner`'s.
-    pub(super) fn connect(self, owner: u32) -> Result<OwnedFd> {
+    /// A connection for any other request, and the keeper's user. ECONNREFUSED is proof that the keeper is
+    /// gone: it listens before it has any link, and never starts again. EAGAIN if it is swamped.
+    pub(super) fn connect(self) -> Result<(OwnedFd, u32)> {
         let socket = match self.dial(SOCKET) {
             // gVisor also refuses when the queue is full.
             Err(Errno::CONNREFUSED) if self.is_locked() => Err(Errno::AGAIN),
             other => other,
         }?;
-        let is_owners = self.belongs_to(owner)? && sys::peer(&socket)?.is_none_or(|peer| peer.user == owner);
-        if is_owners { Ok(socket) } else { Err(Errno::ACCESS) }
+        let user = match sys::peer(&socket)? {
+            Some(peer) => peer.user,
+            None => self.owner()?.ok_or(Errno::ACCESS)?,
+        };
+        Ok((socket, user))
     }
 
     /// Connects to whoever listens at one of the socket's names.
@@ -92,10 +95,10 @@ impl KeeperDir {
     }
 
     #[inline(never)]
-    fn belongs_to(self, owner: u32) -> Result<bool> {
+    fn owner(self) -> Result<Option<u32>> {
         let folder = fs::lstat(self.path().c_str())
             .map_err(|errno| if errno == Errno::NOENT { Errno::CONNREFUSED } else { errno })?;
-        Ok(folder.st_uid == owner && FileType::from_raw_mode(folder.st_mode) == FileType::Directory)
+        Ok(sys::is_folder(&folder).then_some(folder.st_uid))
     }
 
     /// Whether its keeper holds the folder's lock. Only those who could remove its names can tell.
@@ -106,13 +109,13 @@ impl KeeperDir {
     }
 
     /// True only on proof.
-    pub fn is_dead(self, owner: u32) -> bool {
-        self.connect(owner).err() == Some(Errno::CONNREFUSED)
+    pub fn is_dead(self) -> bool {
+        self.connect().err() == Some(Errno::CONNREFUSED)
     }
 
     /// The keeper's pid: 0 if it is in another pid namespace, or the kernel does not say.
-    pub fn pid(self, owner: u32) -> Result<u32> {
-        Ok(sys::peer(&self.connect(owner)?)?.map_or(0, |peer| peer.pid))
+    pub fn pid(self) -> Result<u32> {
+        Ok(sys::peer(&self.connect()?.0)?.map_or(0, |peer| peer.pid))
     }
 
     /// Sends new segments elsewhere. The keeper serves those it has, and then leaves.

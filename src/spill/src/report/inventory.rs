@@ -101,7 +101,7 @@ pub fn keepers() -> Result<Vec<Keeper>> {
         if let Some(dir) = KeeperDir::named(entry.to_bytes())
             && let Ok(folder) = fs::statat(at, entry, AtFlags::SYMLINK_NOFOLLOW)
         {
-            let pid = dir.pid(folder.st_uid);
+            let pid = dir.pid();
             let state = match pid {
                 Ok(_) => State::Live,
                 Err(Errno::CONNREFUSED) => State::Dead,

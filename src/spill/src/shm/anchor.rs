@@ -7,7 +7,7 @@ use super::locate::InShm;
 use crate::format::Target;
 use crate::sys::text::Path;
 use crate::{Errno, Result, sys};
-use rustix::fs::{self, AtFlags, CWD, RenameFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, RenameFlags, Stat};
 
 /// What an anchor knows better than the file behind it does.
 #[derive(Clone, Copy)]
@@ -85,6 +85,17 @@ impl Anchor {
     /// Whether [`Self::publish_over`] is at work, or was killed.
     pub fn is_staged(&self) -> bool {
         fs::lstat(self.staged().c_str()).is_ok()
+    }
+
+    /// Changes the owner of the anchor, and so of all its names.
+    pub fn give_to(&self, user: u32) -> Result<()> {
+        // Through one descriptor, since root is acting in another user's folder.
+        let anchor = fs::open(self.0.c_str(), OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        Target::parse(sys::read_link(&anchor, c"")?.bytes()).ok_or(Errno::INVAL)?;
+        if fs::fstat(&anchor)?.st_uid == user {
+            return Ok(());
+        }
+        fs::chownat(&anchor, c"", Some(fs::Uid::from_raw(user)), None, AtFlags::EMPTY_PATH)
     }
 
     /// Removes the anchor, and leaves its names.

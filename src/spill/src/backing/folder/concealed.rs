@@ -10,7 +10,8 @@ use rustix::fs::{self, FileType, Mode};
 
 /// How the folders' names start, in a `SHMSPILL_DIR`. The user's number follows.
 pub const PREFIX: &str = "shmspill-u";
-const MODE: Mode = Mode::from_raw_mode(0o711);
+/// Sticky and writable, so that whoever is given a file by `chown` can remove it.
+const MODE: Mode = Mode::from_raw_mode(0o1733);
 
 /// The folder for a user's spill files in `parent`. Both end with a slash.
 pub fn for_files(parent: &[u8], user: u32) -> Path {
