@@ -6,6 +6,6 @@ use spill::parsers::Message;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(message) = Message::parse(bytes) {
-        assert_eq!(message.encode(), bytes);
+        assert_eq!(message.encode().bytes(), bytes);
     }
 });

@@ -3,8 +3,8 @@
 use super::Medium;
 use super::request::{Attach, Failure, Request, access_flags};
 use crate::format::{KeeperId, MemfdId, MemfdName, Spilled, Usage};
-use crate::keeper::KeeperDir;
 use crate::keeper::client::{self, Handover};
+use crate::keeper::{self, KeeperDir, Verb};
 use crate::shm::{self, Anchor, InShm, Link, Permissions};
 use crate::{Errno, Result, sys};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -26,7 +26,7 @@ pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> Result<(), Failure
     with_retries(|| {
         let handover = Handover::begin()?;
         if handover.dir.has_dropped(id) {
-            handover.offer(id, memfd, false)?;
+            handover.offer(Verb::Put, id, memfd)?;
             handover.confirm()?;
         }
         note_late_keeper(handover.dir.0);
@@ -60,7 +60,8 @@ fn create_once(request: &Request) -> Result<OwnedFd, Failure> {
     let (dir, id) = (handover.dir, sys::random());
     let own_name = MemfdName { usage: request.usage, memfd: MemfdId { keeper: dir.0, id } };
     let mut memfd = fs::memfd_create(own_name.with_name(request.name.path.to_bytes()).c_str(), MemfdFlags::CLOEXEC)?;
-    handover.offer(id, memfd.as_fd(), request.usage.contains(Usage::DIES_WITH_CREATOR))?;
+    let verb = if request.usage.contains(Usage::DIES_WITH_CREATOR) { Verb::PutUntilExit } else { Verb::Put };
+    handover.offer(verb, id, memfd.as_fd())?;
 
     // This is done while the keeper works. Reopening comes first, since the mode may forbid it.
     let flags = access_flags(request.flags) - OFlags::TRUNC - OFlags::LARGEFILE;
@@ -83,49 +84,98 @@ pub fn create_nameless(usage: Usage, permissions: Permissions, shown: &[u8]) -> 
     permissions.apply(&memfd).map(|()| memfd)
 }
 
-/// Opens the memfd that `link` points to.
+/// Opens the memfd that `link` points to. From then on it lasts as long as this container does, too.
 #[inline(never)]
 pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
+    let Some(found) = find(link, memfd, flags)? else { return Ok(Attach::Gone) };
+    let file =
+        if found.is_reference { sys::reopen(sys::out_of_the_way(found.fd)?, access_flags(flags))? } else { found.fd };
+    let is_kept_here = found.keepers_user.is_some_and(|user| keeper::is_in_this_container(memfd.keeper, user));
+    if !is_kept_here && !flags.contains(OFlags::PATH) && !found.usage.contains(Usage::DIES_WITH_CREATOR) {
+        let _ = with_retries(|| share(memfd, file.as_fd()).map_err(Failure::Backing));
+    }
+    Ok(Attach::Opened(file))
+}
+
+/// Has this container's keeper hold another's memfd too.
+#[inline(never)]
+fn share(memfd: MemfdId, file: BorrowedFd) -> Result<()> {
+    let handover = Handover::begin()?;
+    if handover.dir.has(memfd.id) {
+        return Ok(());
+    }
+    KeeperDir(memfd.keeper).add_sharer(handover.dir)?;
+    handover.offer(Verb::Share(memfd.keeper), memfd.id, file)?;
+    handover.confirm()
+}
+
+/// A descriptor that is known to be of the right memfd.
+struct Verified {
+    fd: OwnedFd,
+    /// It has yet to be opened for access.
+    is_reference: bool,
+    usage: Usage,
+    /// Set if it came from the link's own keeper.
+    keepers_user: Option<u32>,
+}
+
+/// `None` is proof that no keeper has the memfd.
+fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> {
     // Closing a descriptor would drop the program's record locks on the file, so the only one that is
     // ever opened for access is the one returned. It also gets the lowest free number.
     // Through /proc the keeper need not wake, or even run. Other users and containers have to ask it.
     if link.owner == sys::user() {
         // Nothing is truncated until the file is known to be the right one.
-        let truncates = flags.contains(OFlags::TRUNC);
-        let first_flags = if truncates { OFlags::PATH | OFlags::CLOEXEC } else { access_flags(flags) };
-        if let Some(file) = fs::open(link.text.c_str(), first_flags, Mode::empty())
-            .ok()
-            .filter(|file| is_behind(link, memfd, file, None))
+        let is_reference = flags.contains(OFlags::TRUNC);
+        let first_flags = if is_reference { OFlags::PATH | OFlags::CLOEXEC } else { access_flags(flags) };
+        if let Ok(fd) = fs::open(link.text.c_str(), first_flags, Mode::empty())
+            && let Some(usage) = verify(link, memfd, &fd, None)
         {
-            return if truncates { open_by_reference(file, flags) } else { Ok(Attach::Opened(file)) };
+            return Ok(Some(Verified { fd, is_reference, usage, keepers_user: Some(link.owner) }));
         }
     }
-    match client::get(KeeperDir(memfd.keeper), memfd.id) {
-        Ok((reference, user)) if is_behind(link, memfd, &reference, Some(user)) => open_by_reference(reference, flags),
-        Ok((reference, _)) => sys::path_of(reference).and(Err(Errno::ACCESS)),
-        Err(Errno::NOENT) => Ok(Attach::Gone),
-        Err(errno) => Err(errno),
+    let home = KeeperDir(memfd.keeper);
+    let ask = |keeper: KeeperDir| match client::get(keeper, memfd.id) {
+        Err(Errno::NOENT) => Ok(None),
+        got => got.and_then(|(fd, user)| {
+            let keepers_user = (keeper == home).then_some(user);
+            // Without /proc, no memfd can be verified.
+            let usage = verify(link, memfd, &fd, keepers_user)
+                .ok_or_else(|| sys::path_of(&fd).err().unwrap_or(Errno::ACCESS))?;
+            Ok(Some(Verified { fd, is_reference: true, usage, keepers_user }))
+        }),
+    };
+    let mut found = ask(home);
+    if matches!(found, Ok(None)) && !home.has_dropped(memfd.id) {
+        let has_stopped = home.any_sharer(&mut |sharer| {
+            if sharer.has(memfd.id)
+                && let answer @ (Ok(Some(_)) | Err(_)) = ask(sharer)
+            {
+                found = answer;
+            }
+            matches!(found, Ok(Some(_)))
+        });
+        if has_stopped && matches!(found, Ok(None)) {
+            return Err(Errno::MFILE);
+        }
     }
+    found
 }
 
-/// Whether `reference` is the memfd that `link` stands for. `keepers_user` is given if the link's own keeper sent it.
-fn is_behind(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> bool {
+/// The memfd's usage, if it is the one that `link` stands for. `keepers_user` is given if the link's own keeper sent it.
+fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> Option<Usage> {
     // Descriptor numbers and pids are reused, so only the memfd's own name says which one it is.
-    let Ok(file) = fs::fstat(reference) else { return false };
-    let Some(Spilled::Memfd(MemfdName { memfd: found, .. })) = shm::spilled(reference.as_fd(), &file) else {
-        return false;
+    let file = fs::fstat(reference).ok()?;
+    let Spilled::Memfd(MemfdName { memfd: found, usage }) = shm::spilled(reference.as_fd(), &file)? else {
+        return None;
     };
     if found == (MemfdId { keeper: KeeperId::NONE, ..memfd }) && file.st_uid == link.owner {
         note_late_keeper(memfd.keeper);
-        return true;
+        return Some(usage);
     }
     // Anybody can give a memfd that name. So the link's owner must have the file, or else the keeper, as after a
     // `chown` that did not pass the hooks.
-    found == memfd && (file.st_uid == link.owner || keepers_user == Some(link.owner))
-}
-
-fn open_by_reference(reference: OwnedFd, flags: OFlags) -> Result<Attach> {
-    sys::reopen(sys::out_of_the_way(reference)?, access_flags(flags)).map(Attach::Opened)
+    (found == memfd && (file.st_uid == link.owner || keepers_user == Some(link.owner))).then_some(usage)
 }
 
 /// The anchor of a memfd.
@@ -134,8 +184,8 @@ pub fn anchor(memfd: MemfdId) -> Anchor {
     KeeperDir(if memfd.keeper == KeeperId::NONE { KeeperId { scope, token } } else { memfd.keeper }).anchor(memfd.id)
 }
 
-/// Whether its keeper has dropped it, or is dead.
+/// Whether its keeper has dropped it, or is dead and no other has it.
 pub fn is_gone(memfd: MemfdId) -> bool {
     let dir = KeeperDir(memfd.keeper);
-    dir.has_dropped(memfd.id) || dir.is_dead()
+    dir.has_dropped(memfd.id) || dir.is_dead() && !dir.is_kept_elsewhere(memfd.id)
 }

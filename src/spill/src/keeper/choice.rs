@@ -5,7 +5,10 @@ use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
 use crate::sys::{BackOff, ChildNamespace};
 use crate::{Errno, Result, shm, sys};
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicI32, AtomicU32, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use rustix::fd::OwnedFd;
 use rustix::process::{Resource, getrlimit};
 
@@ -27,6 +30,21 @@ static LAST: Last = Last {
     errno: AtomicI32::new(0),
     starting: BackOff::new(),
 };
+
+/// This process's pid, and the [`container`] that it was first seen in.
+static CONTAINER: (AtomicU32, AtomicU64) = (AtomicU32::new(0), AtomicU64::new(0));
+
+/// Whether a keeper of this user's ends only when this process does.
+#[inline(never)]
+pub fn is_in_this_container(keeper: KeeperId, user: u32) -> bool {
+    let (pid, (known_pid, known)) = (sys::pid(), &CONTAINER);
+    if known_pid.load(Acquire) != pid {
+        let Ok(container) = container(sys::pid_namespace()) else { return false };
+        known.store(container.0, Relaxed);
+        known_pid.store(pid, Release);
+    }
+    keeper.scope == Hash(known.load(Relaxed)).number(user.into()).0
+}
 
 /// A keeper that takes segments, and a connection to it.
 pub(super) type Chosen = (KeeperDir, OwnedFd);
@@ -96,10 +114,15 @@ fn find(scope: u64) -> Option<Chosen> {
     connect(KeeperDir(signpost::read(scope)?)).ok()
 }
 
+/// Whom a keeper serves: one user in one container.
+fn scope(pid_namespace: u64) -> Result<u64> {
+    container(pid_namespace).map(|container| container.number(sys::user().into()).0)
+}
+
 /// A hash of all that can end a keeper and that it cannot shed: it dies with its pid namespace or
 /// cgroup, or at a hard limit. So it holds segments only for processes that have the same.
-fn scope(pid_namespace: u64) -> Result<u64> {
-    let mut hash = Hash::START.number(sys::user().into()).number(pid_namespace);
+fn container(pid_namespace: u64) -> Result<Hash> {
+    let mut hash = Hash::START.number(pid_namespace);
     match sys::lines(c"/proc/self/cgroup", &mut |line| hash = hash.bytes(line)) {
         Ok(()) | Err(Errno::NOENT) => {}
         Err(errno) => return Err(errno),
@@ -109,5 +132,5 @@ fn scope(pid_namespace: u64) -> Result<u64> {
             hash = hash.number(resource as u64).number(limit);
         }
     }
-    Ok(hash.0)
+    Ok(hash)
 }

@@ -28,9 +28,8 @@ impl Handover {
     }
 
     /// Offers the memfd. The caller can do other work before [`Self::confirm`].
-    pub fn offer(&self, id: u64, fd: BorrowedFd, dies_with_creator: bool) -> Result<()> {
-        Message { verb: if dies_with_creator { Verb::PutUntilExit } else { Verb::Put }, id }
-            .send(&self.socket, Some(fd))
+    pub fn offer(&self, verb: Verb, id: u64, fd: BorrowedFd) -> Result<()> {
+        Message { verb, id }.send(&self.socket, Some(fd))
     }
 
     /// Waits until the anchor exists. A keeper that is stopped or full gets no more segments.

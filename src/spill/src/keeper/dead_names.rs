@@ -71,7 +71,7 @@ impl Sweep<'_> {
                 let asked = self.last_asked.filter(|&(whom, _)| whom == memfd.keeper);
                 let is_dead = asked.map_or_else(|| dir.is_dead(), |(_, is_dead)| is_dead);
                 self.last_asked = Some((memfd.keeper, is_dead));
-                is_dead || dir.has_dropped(memfd.id)
+                dir.has_dropped(memfd.id) || is_dead && !dir.is_kept_elsewhere(memfd.id)
             }
             Target::File { folder, file_name } => link.has_lost_file(folder, &file_name),
         }

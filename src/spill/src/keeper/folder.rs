@@ -5,6 +5,7 @@
 //! put                a link to the socket, there while the keeper takes new segments
 //! ID                 a segment's anchor, pointing to /proc/PID/cwd/1-SCOPE-TOKEN/ID
 //! 1-SCOPE-TOKEN/ID   a link to the keeper's descriptor
+//! sharers/           an empty file for each keeper of another container that holds some of the segments too
 //! ```
 //!
 //! None of these takes a block, so they fit in a full `/dev/shm`. The token is random, so nobody can
@@ -13,15 +14,16 @@
 use super::signpost;
 use crate::format::KeeperId;
 use crate::shm::{self, Anchor};
-use crate::sys::text::{Path, text};
+use crate::sys::text::{Path, Text, number, text};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, FlockOperation, Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub(super) const SOCKET: &CStr = c"socket";
 const PUT: &CStr = c"put";
+const SHARERS: &CStr = c"sharers";
 
 /// The folder of the keeper with this id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +40,10 @@ impl KeeperDir {
         text!("/dev/shm/{}{}", shm::HIDDEN, self.0)
     }
 
-    fn socket_path(self, socket_name: &CStr) -> Path {
+    fn inner_path(self, entry: &CStr) -> Path {
         let mut path = self.path();
         path.push(b"/");
-        path.push(socket_name.to_bytes());
+        path.push(entry.to_bytes());
         path
     }
 
@@ -53,6 +55,48 @@ impl KeeperDir {
     /// Whether the keeper has let that segment go.
     pub fn has_dropped(self, id: u64) -> bool {
         self.anchor(id).names() == Err(Errno::NOENT)
+    }
+
+    /// Whether it has that segment, of its own or another keeper's. It may have died since.
+    #[inline(never)]
+    pub fn has(self, id: u64) -> bool {
+        let entry: Text<112> = text!("/dev/shm/{}{}/{}/{id:x}", shm::HIDDEN, self.0, self.0.entries());
+        fs::lstat(entry.c_str()).is_ok()
+    }
+
+    /// Notes that another keeper is about to hold one of this one's segments too.
+    pub fn add_sharer(self, sharer: Self) -> Result<()> {
+        let mut path = self.inner_path(SHARERS);
+        path.append(format_args!("/{}", sharer.0));
+        match fs::mknodat(CWD, path.c_str(), FileType::RegularFile, Mode::RUSR, 0) {
+            Err(Errno::EXIST) => touch(path.c_str()),
+            made => made,
+        }
+    }
+
+    /// Whether `test` is true of one of the other keepers that have shared its segments. In doubt, it is.
+    #[inline(never)]
+    pub fn any_sharer(self, test: &mut dyn FnMut(Self) -> bool) -> bool {
+        let mut test =
+            |_: BorrowedFd, entry: &CStr, _| KeeperId::parse(entry.to_bytes()).map(Self).is_some_and(&mut *test);
+        !matches!(
+            sys::any_entry(CWD, self.inner_path(SHARERS).c_str(), &mut test),
+            Ok(false) | Err(Errno::NOENT | Errno::NOTDIR)
+        )
+    }
+
+    /// Whether a keeper that lives shares that segment.
+    pub fn is_kept_elsewhere(self, id: u64) -> bool {
+        self.any_sharer(&mut |sharer| sharer.has(id) && !sharer.is_dead())
+    }
+
+    /// Whether any of its anchors is still needed for that reason.
+    fn is_needed(self) -> bool {
+        let mut is_kept = |_: BorrowedFd, entry: &CStr, _| {
+            number(entry.to_bytes(), 16).is_some_and(|id| !self.anchor(id).is_nameless() && self.is_kept_elsewhere(id))
+        };
+        self.any_sharer(&mut |sharer| !sharer.is_dead())
+            && sys::any_entry(CWD, self.path().c_str(), &mut is_kept) != Ok(false)
     }
 
     /// A connection on which `owner`'s keeper takes a segment. ECONNREFUSED if it takes no more.
@@ -88,7 +132,7 @@ impl KeeperDir {
     #[inline(never)]
     pub(super) fn dial(self, socket_name: &CStr) -> Result<OwnedFd> {
         let socket = new_socket()?;
-        match net::connect(&socket, &SocketAddrUnix::new(self.socket_path(socket_name).c_str())?) {
+        match net::connect(&socket, &SocketAddrUnix::new(self.inner_path(socket_name).c_str())?) {
             Err(Errno::NOENT | Errno::NOTDIR) => Err(Errno::CONNREFUSED),
             other => other.map(|()| socket),
         }
@@ -120,7 +164,7 @@ impl KeeperDir {
 
     /// Sends new segments elsewhere. The keeper serves those it has, and then leaves.
     pub(super) fn retire(self) {
-        let _ = fs::unlink(self.socket_path(PUT).c_str());
+        let _ = fs::unlink(self.inner_path(PUT).c_str());
     }
 
     /// Makes the folder, and makes it the working directory. Returns the open folder, whose lock
@@ -133,6 +177,7 @@ impl KeeperDir {
         fs::flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
         rustix::process::fchdir(&folder)?;
         fs::mkdir(self.0.entries().c_str(), mode)?;
+        fs::mkdir(SHARERS, Mode::from_raw_mode(0o1777))?;
         let listener = new_socket()?;
         net::bind(&listener, &SocketAddrUnix::new(SOCKET)?)?;
         net::listen(&listener, 4096)?;
@@ -141,24 +186,31 @@ impl KeeperDir {
         Ok((folder, listener))
     }
 
-    /// Removes the folder if no keeper has it locked, and `confirm` agrees.
+    /// Removes the folder if no keeper has it locked or needs it, and `confirm` agrees.
     #[inline(never)]
     pub fn remove_if_abandoned(self, confirm: &mut dyn FnMut() -> bool) {
         if let Ok(folder) = self.open()
             && fs::fstat(&folder).is_ok_and(|folder| sys::may_remove(folder.st_uid))
             && fs::flock(&folder, FlockOperation::NonBlockingLockShared).is_ok()
+            && !self.is_needed()
             && confirm()
         {
             self.remove(folder.as_fd());
         }
     }
 
+    /// For its own keeper, as that leaves. What other keepers need stays, and counts as abandoned.
+    pub(super) fn leave(self, folder: OwnedFd) {
+        if self.is_needed() { signpost::take_down(self.0) } else { self.remove(folder.as_fd()) }
+    }
+
     pub(super) fn remove(self, folder: BorrowedFd) {
-        let entries = self.0.entries();
-        if let Ok(inner) = fs::openat(folder, entries.c_str(), NO_LINKS, Mode::empty()) {
-            empty(inner.as_fd());
+        for subfolder in [self.0.entries().c_str(), SHARERS] {
+            if let Ok(inner) = fs::openat(folder, subfolder, NO_LINKS, Mode::empty()) {
+                empty(inner.as_fd());
+            }
+            let _ = fs::unlinkat(folder, subfolder, AtFlags::REMOVEDIR);
         }
-        let _ = fs::unlinkat(folder, entries.c_str(), AtFlags::REMOVEDIR);
         empty(folder);
         let _ = fs::rmdir(self.path().c_str());
         signpost::take_down(self.0);
@@ -173,6 +225,11 @@ const NO_LINKS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags:
 
 fn new_socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+fn touch(path: &CStr) -> Result<()> {
+    let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+    fs::utimensat(CWD, path, &fs::Timestamps { last_access: now, last_modification: now }, AtFlags::SYMLINK_NOFOLLOW)
 }
 
 fn empty(folder: BorrowedFd) {

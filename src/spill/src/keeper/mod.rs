@@ -12,6 +12,7 @@ mod signpost;
 mod spawn;
 mod wait;
 
+pub use choice::is_in_this_container;
 pub use folder::KeeperDir;
-pub use protocol::Message;
+pub use protocol::{Message, Verb};
 pub use server::{NAME, take_over_if_asked};

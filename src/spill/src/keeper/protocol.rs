@@ -1,8 +1,11 @@
 //! What clients and keepers say, version 1. A connection carries one request and one reply.
 //!
 //! A message is 16 bytes: `shms`, the version, the verb, two zeros, and a little-endian id.
+//! [`Verb::Share`] adds 16 more: the scope and the token of a keeper.
 
+use crate::format::KeeperId;
 use crate::sys::Peer;
+use crate::sys::text::Text;
 use crate::{Errno, Result};
 use core::mem::MaybeUninit;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,18 +19,24 @@ const HEADER: [u8; 5] = *b"shms\x01";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     /// Hold the attached memfd and make its anchor. It is dropped if it has no name at hang-up.
-    Put = 1,
+    Put,
     /// The same, and drop it when the sender exits.
-    PutUntilExit = 2,
+    PutUntilExit,
     /// Send an `O_PATH` descriptor of the memfd.
-    Get = 3,
+    Get,
     /// The request was carried out.
-    Done = 4,
+    Done,
     /// It was not.
-    Refused = 5,
+    Refused,
     /// Free whatever has lost its name, and then hang up.
-    Settle = 6,
+    Settle,
+    /// Hold the attached memfd too, for as long as its anchor with this other keeper has a name.
+    Share(KeeperId),
 }
+
+/// The verbs by their codes, which start at 1. That of [`Verb::Share`] comes next.
+const VERBS: [Verb; 6] = [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle];
+const SHARE: u8 = 7;
 
 /// A request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,20 +57,27 @@ pub(super) struct Received {
 
 impl Message {
     /// The bytes to send.
-    pub fn encode(self) -> [u8; 16] {
-        let mut bytes = [0; 16];
-        bytes[..5].copy_from_slice(&HEADER);
-        bytes[5] = self.verb as u8;
-        bytes[8..].copy_from_slice(&self.id.to_le_bytes());
+    pub fn encode(self) -> Text<33> {
+        let mut bytes = Text::of(&HEADER);
+        bytes.push(&[VERBS.iter().position(|&verb| verb == self.verb).map_or(SHARE, |at| at as u8 + 1), 0, 0]);
+        bytes.push(&self.id.to_le_bytes());
+        if let Verb::Share(home) = self.verb {
+            bytes.push([home.scope.to_le_bytes(), home.token.to_le_bytes()].as_flattened());
+        }
         bytes
     }
 
     /// Reads exactly one message.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let [code, 0, 0, id @ ..] = bytes.strip_prefix(&HEADER)? else { return None };
-        let verbs = [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle];
-        let verb = verbs.into_iter().find(|&verb| verb as u8 == *code)?;
-        Some(Self { verb, id: u64::from_le_bytes(id.try_into().ok()?) })
+        let [code, 0, 0, numbers @ ..] = bytes.strip_prefix(&HEADER)? else { return None };
+        let (verb, id) = match (*code, numbers.as_chunks()) {
+            (SHARE, (&[id, scope, token], [])) => {
+                (Verb::Share(KeeperId { scope: u64::from_le_bytes(scope), token: u64::from_le_bytes(token) }), id)
+            }
+            (code, (&[id], [])) => (*VERBS.get(usize::from(code).wrapping_sub(1))?, id),
+            _ => return None,
+        };
+        Some(Self { verb, id: u64::from_le_bytes(id) })
     }
 
     pub(super) fn send(self, socket: impl AsFd, fd: Option<BorrowedFd>) -> Result<()> {
@@ -71,14 +87,14 @@ impl Message {
             control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
         }
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        net::sendmsg(socket, &[IoSlice::new(&self.encode())], &mut control, flags).map(drop)
+        net::sendmsg(socket, &[IoSlice::new(self.encode().bytes())], &mut control, flags).map(drop)
     }
 
     /// Never waits. A hang-up or nonsense is ECONNRESET.
     pub(super) fn receive(socket: impl AsFd) -> Result<Received> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut bytes = [0; 17];
+        let mut bytes = [0; 33];
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let received = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags)?;
         let (mut fd, mut sender) = (None, None);
@@ -111,12 +127,12 @@ mod tests {
 
         #[test]
         fn a_damaged_message_is_refused_or_is_exactly_another(id in any::<u64>(), at in 0..16usize, damage in prop::collection::vec(0..8u8, 0..3)) {
-            let message = Message { verb: Verb::Get, id };
-            let mut bytes = message.encode().to_vec();
+            let message = Message { verb: if id % 2 == 0 { Verb::Get } else { Verb::Share(KeeperId { scope: 1, token: id }) }, id };
+            let mut bytes = message.encode().bytes().to_vec();
             prop_assert_eq!(Message::parse(&bytes), Some(message));
             bytes.splice(at..=at, damage);
             if let Some(other) = Message::parse(&bytes) {
-                prop_assert_eq!(other.encode().to_vec(), bytes);
+                prop_assert_eq!(other.encode().bytes().to_vec(), bytes);
             }
         }
     }

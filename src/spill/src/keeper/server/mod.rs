@@ -114,8 +114,8 @@ impl Keeper {
 
     fn leave(mut self) {
         drop(self.listener);
-        self.dir.remove(self.folder.as_fd());
-        if !self.store.is_empty() {
+        self.dir.leave(self.folder);
+        if !self.store.is_empty() || self.store.has_shared {
             self.store.orphans.add_unknown();
         }
         if !self.store.orphans.is_empty()
@@ -189,9 +189,14 @@ impl Keeper {
                 let held = self.store.get(id);
                 let _ = reply(held.is_some(), held);
             }
-            (Verb::Put | Verb::PutUntilExit, Some(memfd), Some(Peer { pid, user })) if user == self.user => {
+            // Another process of this container has just done the same.
+            (Verb::Share(_), ..) if self.store.get(id).is_some() => drop(reply(true, None)),
+            (Verb::Put | Verb::PutUntilExit | Verb::Share(_), Some(memfd), Some(Peer { pid, user }))
+                if user == self.user =>
+            {
                 let creator = (verb == Verb::PutUntilExit && pid != 0).then_some(pid);
-                let is_held = listen(&self.store) && self.store.hold(id, memfd, creator).is_ok();
+                let home = if let Verb::Share(home) = verb { Some(home) } else { None };
+                let is_held = listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
                 let _ = reply(is_held, None);
                 if is_held {
                     self.publishing.insert(arrival, (socket, id));

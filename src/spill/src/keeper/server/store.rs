@@ -5,12 +5,13 @@ use super::orphans::Orphans;
 use super::polling::Pace;
 use super::table::Table;
 use super::watching::{self, Change, Watcher};
-use crate::format::{MemfdId, Target};
+use crate::format::{KeeperId, MemfdId, Target};
 use crate::keeper::folder::{KeeperDir, socket_is_gone};
 use crate::shm::Anchor;
 use crate::sys::text::{Text, number, text};
 use crate::sys::{self, Closer};
 use crate::{Errno, Result};
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -34,6 +35,10 @@ pub(super) struct Store {
     watcher: Option<Watcher>,
     pace: Pace,
     table: Table<OwnedFd>,
+    /// The segments that are shared with other keepers, and which of those has each one's anchor.
+    homes: BTreeMap<u64, KeeperId>,
+    /// Whether there ever were any. If such a keeper has died, its folder has stayed for our sake.
+    pub has_shared: bool,
     closer: Option<Closer>,
     descriptor_limit: u64,
     /// How many descriptors the table may have.
@@ -61,6 +66,8 @@ impl Store {
             events,
             pace: Pace::default(),
             table: Table::new(),
+            homes: BTreeMap::new(),
+            has_shared: false,
             closer: None,
             descriptor_limit,
             capacity,
@@ -100,8 +107,8 @@ impl Store {
         self.table.watched().into_iter().for_each(|id| self.table.set_watch(id, None));
     }
 
-    /// Takes a memfd and makes its links, all but the name.
-    pub(super) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>) -> Result<()> {
+    /// Takes a memfd and makes its links, all but the name. One that has its `home` with another keeper needs no anchor.
+    pub(super) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
         if self.is_full() || self.table.get(id).is_some() {
             return Err(Errno::MFILE);
         }
@@ -110,7 +117,10 @@ impl Store {
         let descriptor: Text<40> = text!("/proc/{}/fd/{}", self.pid, reference.as_raw_fd());
         self.table.insert(id, reference, creator);
         let target = Target::Memfd { pid: self.pid, memfd: MemfdId { keeper: self.dir.0, id } };
-        let linked = fs::symlink(descriptor.c_str(), self.entry(id).c_str()).and_then(|()| anchor(id).create(&target));
+        self.homes.extend(home.map(|home| (id, home)));
+        self.has_shared |= home.is_some();
+        let make_anchor = |()| if home.is_none() { anchor(id).create(&target) } else { Ok(()) };
+        let linked = fs::symlink(descriptor.c_str(), self.entry(id).c_str()).and_then(make_anchor);
         linked.inspect_err(|_| self.release(id))
     }
 
@@ -126,8 +136,8 @@ impl Store {
 
     /// The creator has hung up, so from now on the segment lasts as long as it has a name.
     pub(super) fn watch(&mut self, id: u64) {
-        let anchor = anchor(id);
-        anchor.unstage();
+        anchor(id).unstage();
+        let anchor = self.home_anchor(id);
         let watch = self.watcher.as_ref().filter(|watcher| watcher.share > 0).and_then(|watcher| {
             for old in self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
                 watcher.unwatch(old);
@@ -211,8 +221,9 @@ impl Store {
     }
 
     fn release_if_nameless(&mut self, id: u64) {
-        match anchor(id).names() {
+        match self.home_anchor(id).names() {
             Ok(0) => self.release(id),
+            Err(Errno::NOENT) if self.homes.contains_key(&id) => self.release(id),
             Err(Errno::NOENT) => {
                 self.release(id);
                 self.orphans.add_unknown();
@@ -223,6 +234,7 @@ impl Store {
 
     fn release(&mut self, id: u64) {
         let Some(reference) = self.table.remove(id) else { return };
+        self.homes.remove(&id);
         // The links go before the descriptor, whose number will be used again.
         anchor(id).remove();
         let _ = fs::unlink(self.entry(id).c_str());
@@ -232,6 +244,11 @@ impl Store {
                 closer.close(reference);
             }
         }
+    }
+
+    /// The anchor that a segment's names are linked to.
+    fn home_anchor(&self, id: u64) -> Anchor {
+        self.homes.get(&id).map_or_else(|| anchor(id), |&home| KeeperDir(home).anchor(id))
     }
 
     fn entry(&self, id: u64) -> Text<64> {
