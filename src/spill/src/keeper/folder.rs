@@ -238,6 +238,13 @@ fn empty(folder: BorrowedFd) {
     });
 }
 
+/// Called by the keeper for each new segment. A cleaner of old files then spares what the segment needs.
+pub(super) fn look_new(keeper: KeeperDir) {
+    for path in [SOCKET, PUT, SHARERS, signpost::path(keeper.0.scope).c_str()] {
+        let _ = touch(path);
+    }
+}
+
 /// Asked by the keeper. Without its socket nobody can tell that it lives, so it must not go on.
 pub(super) fn socket_is_gone() -> bool {
     fs::lstat(SOCKET).err() == Some(Errno::NOENT)

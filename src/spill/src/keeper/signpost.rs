@@ -34,6 +34,6 @@ pub(super) fn is_named(entry: &[u8]) -> bool {
     entry.starts_with(shm::HIDDEN.as_bytes()) && entry.ends_with(ENDING.as_bytes())
 }
 
-fn path(scope: u64) -> Text<64> {
+pub(super) fn path(scope: u64) -> Text<64> {
     text!("/dev/shm/{}{scope:x}{ENDING}", shm::HIDDEN)
 }

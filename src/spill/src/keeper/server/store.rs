@@ -6,7 +6,7 @@ use super::polling::Pace;
 use super::table::Table;
 use super::watching::{self, Change, Watcher};
 use crate::format::{KeeperId, MemfdId, Target};
-use crate::keeper::folder::{KeeperDir, socket_is_gone};
+use crate::keeper::folder::{KeeperDir, look_new, socket_is_gone};
 use crate::shm::Anchor;
 use crate::sys::text::{Text, number, text};
 use crate::sys::{self, Closer};
@@ -137,6 +137,7 @@ impl Store {
     /// The creator has hung up, so from now on the segment lasts as long as it has a name.
     pub(super) fn watch(&mut self, id: u64) {
         anchor(id).unstage();
+        look_new(self.dir);
         let anchor = self.home_anchor(id);
         let watch = self.watcher.as_ref().filter(|watcher| watcher.share > 0).and_then(|watcher| {
             for old in self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
