@@ -4,7 +4,9 @@ mod events;
 mod inheritance;
 mod orphans;
 mod polling;
+mod processes;
 mod shutdown;
+mod solitude;
 mod store;
 mod table;
 mod watching;
@@ -23,6 +25,7 @@ use rustix::event::epoll;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::net::{self, SocketFlags};
 use shutdown::Shutdown;
+use solitude::Solitude;
 use store::Store;
 
 const IDLE_EXIT: Duration = Duration::from_secs(3);
@@ -70,13 +73,14 @@ impl Keeper {
 
     fn serve(mut self) {
         let mut now = sys::now();
-        let mut last_busy = now;
+        let (mut last_busy, mut solitude) = (now, Solitude::new());
         while !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
             let alarms = [
                 (!was_busy).then_some(last_busy + IDLE_EXIT),
                 (!self.store.orphans.is_empty()).then_some(now + RETRY_LOCK),
                 self.store.poll_due(),
+                solitude.due,
                 self.shutdown.as_ref().and_then(Shutdown::due),
             ];
             if self.wait(alarms.into_iter().flatten().min().map(|alarm| alarm.saturating_sub(now))).is_err() {
@@ -91,7 +95,7 @@ impl Keeper {
             {
                 self.store.orphans.remove(&lock);
             }
-            if self.shutdown.as_mut().is_some_and(|shutdown| shutdown.is_complete(now)) {
+            if self.shutdown.as_mut().is_some_and(|shutdown| shutdown.is_complete(now)) || solitude.is_certain(now) {
                 break;
             }
             if was_busy || !self.store.is_empty() {

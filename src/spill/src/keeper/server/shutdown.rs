@@ -5,15 +5,14 @@
 //! does, is waiting for nothing, and its signal is forgotten.
 
 use super::events::{Events, Source};
-use super::inheritance::NAME;
+use super::processes::{self, State};
+use crate::Result;
 use crate::sys::termination::Termination;
-use crate::sys::text::{Text, number, split_path, text};
+use crate::sys::text::{Text, split_path, text};
 use crate::sys::{self, Peer};
-use crate::{Errno, Result};
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::time::Duration;
-use rustix::fs::CWD;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -60,43 +59,20 @@ impl Shutdown {
 
     fn job_is_empty(&mut self) -> Result<bool> {
         let own = cgroups(c"/proc/self/cgroup")?;
-        let is_in_job = |pid: &u32| {
-            // Slurm's daemon may be in the cgroup that it is waiting for.
-            let is_supervisor = self.senders.iter().any(|sender| sender.pid == *pid && sender.user != sys::user());
-            !is_supervisor
-                && match is_member(*pid, &own) {
-                    Ok(is_member) => is_member,
-                    // It has exited, or is another user's and hidden.
-                    Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => false,
-                    Err(_) => true,
-                }
-        };
-        let mut witness = self.witness.filter(is_in_job);
-        if witness.is_none() {
-            sys::list(CWD, c"/proc", &mut |_, entry, _| {
-                witness = witness.or_else(|| number(entry.to_bytes(), 10).filter(is_in_job));
-            })?;
-        }
-        self.witness = witness;
-        Ok(witness.is_none())
+        // Slurm's daemon may be in the cgroup that it is waiting for.
+        let is_supervisor = |pid| self.senders.iter().any(|sender| sender.pid == pid && sender.user != sys::user());
+        self.witness = processes::find(self.witness, |pid| Ok(!is_supervisor(pid) && is_member(pid, &own)?))?;
+        Ok(self.witness.is_none())
     }
 }
 
 /// Whether a process runs, is no keeper, and is in our cgroup or below it in every hierarchy.
 fn is_member(pid: u32, own: &[Vec<u8>]) -> Result<bool> {
-    let (mut is_keeper, mut is_zombie, mut has_threads) = (false, false, false);
-    let path: Text<32> = text!("/proc/{pid}/status");
-    sys::lines(path.c_str(), &mut |line| {
-        is_keeper |= line.strip_prefix(b"Name:\t") == Some(NAME.to_bytes());
-        is_zombie |= line.starts_with(b"State:\tZ");
-        has_threads |= line.strip_prefix(b"Threads:\t").and_then(|count| number::<u32>(count, 10)) > Some(1);
-    })?;
-    if is_keeper || is_zombie {
-        // Once its first thread has exited, a process no longer shows its cgroup.
-        return Ok(!is_keeper && has_threads);
-    }
     let path: Text<32> = text!("/proc/{pid}/cgroup");
-    Ok(cgroups(path.c_str())?.iter().zip(own).all(|(other, own)| is_within(other, own)))
+    match processes::state(pid)? {
+        State::Running => Ok(cgroups(path.c_str())?.iter().zip(own).all(|(other, own)| is_within(other, own))),
+        state => Ok(state == State::Opaque),
+    }
 }
 
 fn cgroups(path: &CStr) -> Result<Vec<Vec<u8>>> {

@@ -1,0 +1,45 @@
+//! Looking through `/proc` for a process that the keeper has to stay for.
+
+use super::inheritance::NAME;
+use crate::sys::text::{Text, number, text};
+use crate::{Errno, Result, sys};
+use rustix::fs::CWD;
+
+#[derive(PartialEq)]
+pub(super) enum State {
+    Running,
+    /// It has exited, or is a keeper.
+    Irrelevant,
+    /// Its first thread has exited and others run. It then shows neither its cgroup nor its mounts.
+    Opaque,
+}
+
+pub(super) fn state(pid: u32) -> Result<State> {
+    let (mut is_keeper, mut is_zombie, mut has_threads) = (false, false, false);
+    let path: Text<32> = text!("/proc/{pid}/status");
+    sys::lines(path.c_str(), &mut |line| {
+        is_keeper |= line.strip_prefix(b"Name:\t") == Some(NAME.to_bytes());
+        is_zombie |= line.starts_with(b"State:\tZ");
+        has_threads |= line.strip_prefix(b"Threads:\t").and_then(|count| number::<u32>(count, 10)) > Some(1);
+    })?;
+    Ok(match (is_keeper, is_zombie, has_threads) {
+        (false, false, _) => State::Running,
+        (false, true, true) => State::Opaque,
+        _ => State::Irrelevant,
+    })
+}
+
+/// The first process that passes `test`, starting with the `last` that did. One that cannot be tested counts,
+/// unless it has exited, or is another user's and hidden.
+pub(super) fn find(last: Option<u32>, test: impl Fn(u32) -> Result<bool>) -> Result<Option<u32>> {
+    let counts =
+        |&pid: &u32| !matches!(test(pid), Ok(false) | Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM));
+    let mut found = last.filter(counts);
+    if found.is_none() {
+        sys::any_entry(CWD, c"/proc", &mut |_, entry, _| {
+            found = number(entry.to_bytes(), 10).filter(counts);
+            found.is_some()
+        })?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,63 @@
+//! Noticing that no other process can reach this `/dev/shm` any more.
+//!
+//! A container that has its own `/dev/shm` but the host's pids, as Apptainer's `--contain` makes, does not
+//! take its keeper with it. The names would die with the mount, so the keeper leaves. Any doubt keeps it.
+
+use super::processes::{self, State};
+use crate::sys::text::{Text, contains, text};
+use crate::{Errno, Result, sys};
+use core::time::Duration;
+use rustix::fs::{self, CWD};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Solitude {
+    /// The process that the last look found. While it has the mount, `/proc` need not be listed.
+    witness: Option<u32>,
+    /// A listing can miss a process that is just being forked, so it takes two in a row.
+    was_alone: bool,
+    /// `None` once it is clear that the keeper can never be shown to be alone.
+    pub due: Option<Duration>,
+}
+
+impl Solitude {
+    pub(super) fn new() -> Self {
+        Self { witness: None, was_alone: false, due: Some(sys::now() + LOOK_EVERY) }
+    }
+
+    pub(super) fn is_certain(&mut self, now: Duration) -> bool {
+        if self.due.is_none_or(|due| now < due) {
+            return false;
+        }
+        let witness = find_witness(self.witness);
+        // A keeper never outlives the first process of its pid namespace.
+        self.due = (witness != Ok(Some(1))).then_some(now + LOOK_EVERY);
+        self.witness = witness.unwrap_or(None);
+        core::mem::replace(&mut self.was_alone, witness == Ok(None)) && self.was_alone
+    }
+}
+
+/// A process whose mounts include this file system, or a handle to our mount namespace.
+fn find_witness(last: Option<u32>) -> Result<Option<u32>> {
+    let device = fs::stat(c".")?.st_dev;
+    let device: Text<32> = text!(" {}:{} ", fs::major(device), fs::minor(device));
+    let namespace = sys::read_link(CWD, c"/proc/self/ns/mnt")?;
+    let mentions = |process: &dyn core::fmt::Display, words: &[&[u8]]| {
+        let (path, mut is_found): (Text<40>, _) = (text!("/proc/{process}/mountinfo"), false);
+        sys::lines(path.c_str(), &mut |line| is_found |= words.iter().any(|word| contains(line, word)))
+            .map(|()| is_found)
+    };
+    // The mount may not show under its device, or /proc may hide other users' processes.
+    if !mentions(&"self", &[device.bytes()])? || mentions(&"self", &[b"hidepid="])? {
+        return Ok(Some(1));
+    }
+    processes::find(last, |pid| match processes::state(pid)? {
+        State::Running => match mentions(&pid, &[device.bytes(), namespace.bytes()]) {
+            // It is exiting.
+            Err(Errno::INVAL) => Ok(false),
+            Err(Errno::ACCESS | Errno::PERM) => Ok(true),
+            other => other,
+        },
+        state => Ok(state == State::Opaque),
+    })
+}
