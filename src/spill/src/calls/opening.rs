@@ -4,8 +4,8 @@ use super::creation::{Plan, creates, hand_over};
 use super::spelling;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
+use crate::keeper::dead_names;
 use crate::moving::flags;
-use crate::process::log::debug;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, Found, InShm, Link};
@@ -176,9 +176,11 @@ impl Opening<'_> {
         let removed = shm::Lock::take().and_then(|lock| link.remove_dead(self.name, &lock));
         backing::release(link);
         match (removed, creates(self.flags)) {
-            (Ok(()), true) => debug!("{} had lost its memory, and is made anew", self.name),
-            (Ok(()), false) => advice::lost_name(self.name),
-            (Err(_), false) => return Outcome::Done(Err(Errno::NOENT)),
+            (Ok(()), _) => dead_names::report(self.name),
+            (Err(_), false) => {
+                dead_names::report(self.name);
+                return Outcome::Done(Err(Errno::NOENT));
+            }
             (Err(errno), true) => {
                 advice::undeletable_link(self.name, errno);
                 return Outcome::Done(Err(if errno == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::ACCESS }));

@@ -2,7 +2,9 @@
 
 use super::{KeeperDir, signpost};
 use crate::format::{KeeperId, Target};
-use crate::shm::{self, Link, Name};
+use crate::policy::families::{self, CreatedBy};
+use crate::process::log::warning;
+use crate::shm::{self, InShm, Link, Name};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fs::{self, AtFlags, CWD, FileType};
@@ -12,6 +14,24 @@ const FIRST_ENTRIES: usize = 256;
 
 /// Takes the folder and the name of each dead thing, and says whether to remove it.
 pub type Confirm<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
+
+/// Tells the program that a name had lost its memory.
+pub fn report(name: InShm) {
+    warning!(
+        "{name} is gone: its containers ended, its keeper was killed, its spill file was removed, or its NCCL rank \
+         exited. Leave shmspill-keeper, SHMSPILL_DIR and /dev/shm/.shmspill-* alone while jobs run"
+    );
+}
+
+/// A [`Confirm`] for sweeps inside a program. It reports the names that users have chosen, since whoever opens
+/// one later will find nothing there.
+pub fn agree_and_report(folder: &[u8], entry: &[u8]) -> bool {
+    let ways = [CreatedBy::ShmOpen, CreatedBy::Mkstemp, CreatedBy::OpenReadWrite];
+    if !shm::is_hidden(entry) && ways.iter().all(|&way| families::find(entry, way).is_none()) {
+        let _ = sys::with_path(&[folder, entry], |path| Ok(shm::locate(Name::new(path)).map(report)));
+    }
+    true
+}
 
 /// Removes dead links and dead keepers' folders from `/dev/shm`.
 #[inline(never)]
@@ -24,7 +44,7 @@ pub fn remove(lock: &shm::Lock, confirm: Confirm) -> Result<()> {
 #[inline(never)]
 pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
     let has_lost_keeper = signpost::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead());
-    let mut sweep = Sweep { lock, confirm: &mut |_, _| true, last_asked: None, has_removed_link: false };
+    let mut sweep = Sweep { lock, confirm: &mut agree_and_report, last_asked: None, has_removed_link: false };
     let mut visited = 0;
     let stopped = sys::any_entry(CWD, shm::PATH, &mut |_, entry, kind| {
         sweep.visit(entry, kind);

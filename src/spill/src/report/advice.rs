@@ -195,14 +195,6 @@ pub fn unusable_shm(_: InShm, errno: Errno) {
     warning_once!("segments need their names in /dev/shm ({}): mount a writable tmpfs of any size there", Why(errno));
 }
 
-/// A name that the program expected to find had lost its memory.
-pub fn lost_name(name: InShm) {
-    warning_once!(
-        "{name} is gone: its keeper was killed, its spill file was removed, or its NCCL rank exited. \
-         Leave shmspill-keeper, SHMSPILL_DIR and /dev/shm/.shmspill-* alone while jobs run"
-    );
-}
-
 /// A name cannot be made, because a dead link that we may not remove has it.
 pub fn undeletable_link(name: InShm, errno: Errno) {
     match errno {

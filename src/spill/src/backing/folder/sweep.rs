@@ -85,7 +85,7 @@ fn configured_folders() -> bool {
         && has_few_names()
         && let Ok(lock) = shm::Lock::take()
     {
-        let _ = dead_names::remove(&lock, &mut |_, _| true);
+        let _ = dead_names::remove(&lock, &mut dead_names::agree_and_report);
     }
     SWEEPING.after_losing(sys::now().saturating_sub(start).min(LONGEST_SWEEP));
     found
