@@ -53,8 +53,8 @@ fn prepare(fd: Descriptor, mapping: &mut Mapping) {
     if mapping.protection.contains(ProtFlags::WRITE) {
         file.record().inspect(|record| record.add(Facts::MAPPED_WRITABLE));
         file.facts |= Facts::MAPPED_WRITABLE;
-        // What `shm_open` gives was weighed when it was sized.
-        let is_weighed = file.facts.intersects(Facts::BY_SHM_OPEN | Facts::MEMFD);
+        // A segment that was weighed when it got its size need not be weighed again.
+        let is_weighed = file.facts.contains(Facts::BY_SHM_OPEN | Facts::SPARSE) || file.facts.contains(Facts::MEMFD);
         if sys::holes(&file.stat) > 0 && !is_weighed && sys::is_read_write(fd) {
             size::find_room_for_holes(&file);
         }

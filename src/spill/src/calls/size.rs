@@ -5,7 +5,7 @@ use super::bytes;
 use crate::backing::{Growth, Medium};
 use crate::format::Usage;
 use crate::moving::{self, Need, Refusal};
-use crate::policy::placement;
+use crate::policy::placement::{self, Room};
 use crate::policy::settings::Switch;
 use crate::process::settings;
 use crate::report::advice;
@@ -46,15 +46,20 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     {
         return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(file);
     }
-    // The size is set before it is weighed. Of two processes that do this at once, one then sees the other's.
-    pass(fd, native)?;
-    if is_memory(&file)
-        && !file.facts.contains(Facts::MEMFD)
-        && let Some(file) = look(fd)
-    {
-        find_room_for_holes(&file);
+    if !is_memory(&file) || file.facts.contains(Facts::MEMFD) {
+        return pass(fd, native);
     }
-    Ok(())
+    // A size that is too much by itself is set after the move, since without leases only an empty file can move.
+    let growth = Growth { start: 0, end };
+    if file.is_native()
+        && let Some(fit @ (Fit::Barely | Fit::No)) = weigh_alone(&file, growth.missing(&file.stat), end).err()
+        && !is_forbidden(fd, end)
+        && (move_for_holes(&file, growth, fit) || fit == Fit::No)
+    {
+        return pass(fd, native);
+    }
+    // Any other is set before it is weighed. Of two processes that do this at once, one then sees the other's.
+    pass(fd, native).inspect(|()| look(fd).iter().for_each(find_room_for_holes))
 }
 
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
@@ -96,18 +101,29 @@ fn medium(file: &ShmFile) -> Option<Medium> {
     }
 }
 
+/// Whether the native call would fail whatever the room. It then gives the right error, and raises SIGXFSZ.
+fn is_forbidden(fd: Descriptor, end: u64) -> bool {
+    !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit)
+}
+
 /// Whether a native file should stay where it is, to take `needed` more bytes and have the size `end`.
 fn weigh(file: &ShmFile, needed: u64, end: u64) -> Fit {
-    let (settings, Ok(space)) = (settings::get(), fs::fstatfs(file.fd)) else { return Fit::Yes };
-    let room = room::of(&space);
-    let is_faster_elsewhere =
-        file.facts.contains(Facts::MAYBE_SMALL) && placement::prefers_to_move(settings, room, end);
-    if settings.mode == Switch::Off || needed <= room.free && !is_memory(file) {
-        Fit::Yes
-    } else if needed <= room.free && is_faster_elsewhere {
-        Fit::Barely
+    weigh_alone(file, needed, end).map_or_else(|fit| fit, |room| sparse::weigh(file, needed, room))
+}
+
+/// Ends with the answer if other files make no difference to it. Otherwise it returns the room.
+fn weigh_alone(file: &ShmFile, needed: u64, end: u64) -> Result<Room, Fit> {
+    let (settings, room) = (settings::get(), room::of(&fs::fstatfs(file.fd).or(Err(Fit::Yes))?));
+    if settings.mode == Switch::Off {
+        Err(Fit::Yes)
+    } else if needed > room.free {
+        Err(Fit::No)
+    } else if !is_memory(file) {
+        Err(Fit::Yes)
+    } else if file.facts.contains(Facts::MAYBE_SMALL) && placement::prefers_to_move(settings, room, end) {
+        Err(Fit::Barely)
     } else {
-        sparse::weigh(file, needed, room)
+        Ok(room)
     }
 }
 
@@ -120,17 +136,18 @@ pub(super) fn find_room_for_holes(file: &ShmFile) {
         Some(medium) if growth.fits(file.fd.as_fd(), &file.stat, medium) == Ok(false) => Fit::No,
         Some(_) => Fit::Yes,
     };
-    if fit != Fit::Yes {
-        match moving::relocate(file, Need { growth, allocates: false }) {
-            Ok(()) | Err(Refusal::Gone) => return,
-            // The call goes on. A hole takes no room yet, and the program may never need it all.
-            Err(refusal) if fit == Fit::No => advice::could_not_move(file, growth.end, refusal),
-            Err(_) => {}
-        }
-    }
-    if file.is_native() {
+    if (fit == Fit::Yes || !move_for_holes(file, growth, fit)) && file.is_native() {
         sparse::add(file);
     }
+}
+
+/// Returns whether it has moved. If not, the call goes on: a hole takes no room yet, and may never be filled.
+fn move_for_holes(file: &ShmFile, growth: Growth, fit: Fit) -> bool {
+    let refusal = moving::relocate(file, Need { growth, allocates: false }).err().filter(|&why| why != Refusal::Gone);
+    if let (Some(refusal), Fit::No) = (refusal, fit) {
+        advice::could_not_move(file, growth.end, refusal);
+    }
+    refusal.is_none()
 }
 
 /// A range to be allocated, wherever there is room.
@@ -145,13 +162,10 @@ impl Allocation<'_> {
     #[inline(never)]
     fn run(&self, mut file: ShmFile) -> Result<()> {
         let (fd, growth) = (file.fd, self.growth);
-        // The native call then gives the right error, and raises SIGXFSZ.
-        let is_forbidden =
-            || !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|it| growth.end > it);
         for _ in 0..MAX_MOVES {
             let stays = !file.is_native() || weigh(&file, growth.missing(&file.stat), growth.end) == Fit::Yes;
             let moved = match if stays { self.in_place(&file) } else { Err(Errno::NOSPC) } {
-                Err(Errno::NOSPC | Errno::NOMEM) if is_forbidden() => break,
+                Err(Errno::NOSPC | Errno::NOMEM) if is_forbidden(fd, growth.end) => break,
                 Err(Errno::NOSPC) if !file.facts.contains(Facts::MEMFD) => {
                     moving::relocate(&file, Need { growth, allocates: true })
                 }
