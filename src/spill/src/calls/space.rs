@@ -3,6 +3,8 @@
 use crate::format::without_deleted;
 pub use crate::policy::askers::Call;
 use crate::policy::askers::{self, Signs};
+use crate::policy::families::CreatedBy;
+use crate::policy::placement;
 use crate::policy::settings::Switch;
 use crate::process::settings;
 use crate::shm::{self, Link, Name, room};
@@ -80,13 +82,18 @@ fn is_in_shm(subject: Subject) -> bool {
 #[inline(never)]
 fn is_told(call: Call, caller: usize) -> bool {
     let settings = settings::get();
-    let is_ample = || settings.mode == Switch::Auto && room::in_shm().is_ok_and(|room| room.is_ample(settings));
+    let would_vllm_stay = || {
+        let listing = placement::listing(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite);
+        room::in_shm()
+            .is_ok_and(|room| listing.and_then(|listing| placement::at_creation(settings, listing, room)).is_err())
+    };
     match settings.report_free {
         _ if settings.mode == Switch::Off => false,
         Switch::Off => false,
         Switch::On => true,
         Switch::Auto => {
-            settings.spills_everything() || signs(caller).is_asker(call, HAS_IMPORTED_VLLM.load(Relaxed), is_ample())
+            settings.spills_everything()
+                || signs(caller).is_asker(call, HAS_IMPORTED_VLLM.load(Relaxed), would_vllm_stay())
         }
     }
 }

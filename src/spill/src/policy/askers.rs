@@ -55,13 +55,13 @@ impl Signs {
         self.has_torch |= file.starts_with(b"libtorch");
     }
 
-    /// Whether the call is that of a program whose segments will spill. vLLM's do not if `/dev/shm` `is_ample`.
-    pub fn is_asker(&self, call: Call, has_imported_vllm: bool, is_ample: bool) -> bool {
+    /// Whether the call is that of a program whose segments will spill.
+    pub fn is_asker(&self, call: Call, has_imported_vllm: bool, would_vllm_stay: bool) -> bool {
         match call {
             _ if self.from_open_mpi => true,
             _ if self.from_other_library => false,
             Call::Fstatvfs => self.from_raylet || self.has_ray,
-            Call::Statvfs => !is_ample && (self.has_vllm || has_imported_vllm && self.has_torch),
+            Call::Statvfs => !would_vllm_stay && (self.has_vllm || has_imported_vllm && self.has_torch),
             Call::Statfs | Call::Fstatfs => false,
         }
     }

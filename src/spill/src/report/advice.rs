@@ -73,7 +73,8 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
         ),
         (.., Ok(remedy)) => {
             warning_once!(
-                "/dev/shm has no room for {name} ({}), which cannot move because {refusal}. Set {remedy}",
+                "/dev/shm has no room for {name} ({}), which cannot move because {refusal}. \
+                 Preload the whole container, and set {remedy}",
                 Size(size)
             )
         }

@@ -85,7 +85,7 @@ pub static VARIABLES: [Variable; COUNT] = [
         name: c"SHMSPILL_MIN_FREE",
         default: "auto",
         accepts: "auto, or a size such as 512M, 1G or 1.5GiB",
-        meaning: "/dev/shm is too small when it has less than this free",
+        meaning: "/dev/shm is too small when it has less than this free; auto is 1G, and the size of a host's for segments that cannot move",
         apply: |settings, value| match value.eq_ignore_ascii_case(b"auto") {
             true => Some(()),
             false => values::size(value).map(|size| settings.min_free = Some(size)),
