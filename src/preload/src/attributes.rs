@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
 use spill::Result;
 use spill::calls::Name;
-use spill::calls::attributes::{Native, OnFile, change, change_owner, read};
+use spill::calls::attributes::{self, Native, OnFile, change, change_owner, read};
 
 type Path = *const c_char;
 type Any = *const c_void;
@@ -34,7 +34,7 @@ hooks! {
         => |_, with| relative(change_owner, at, path, flags, |path, flags| with(at, path, user, group, flags));
 
     fn [truncate, truncate64](path: Path, len: off_t) -> c_int, or_call libc::SYS_truncate
-        => |_, with| following(change, path, |path| with(path, len));
+        => |_, with| following(attributes::truncate, path, |path| with(path, len));
 
     fn [utime, utimes](path: Path, times: Any) -> c_int, or_late missing() => |_, with| following(change, path, |path| with(path, times));
     fn [lutimes](path: Path, times: Any) -> c_int, or_late missing() => |same, _| on_link(change, path, same, |path| utimes(path, times));
@@ -61,7 +61,7 @@ hooks! {
         => |same, _| on_link(change, path, same, |path| removexattr(path, key));
 }
 
-/// [`read`], [`change`] or [`change_owner`].
+/// One of the functions of [`attributes`].
 trait Logic: FnOnce(Name, bool, Native, OnFile) -> Result<isize> {}
 impl<F: FnOnce(Name, bool, Native, OnFile) -> Result<isize>> Logic for F {}
 

@@ -38,6 +38,15 @@ pub fn change(name: Name, follows: bool, native: Native, on_file: OnFile) -> Res
     }
 }
 
+/// `truncate`.
+#[inline]
+pub fn truncate(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
+    match spelling::locate(name) {
+        Some(inside) => flags::changing_interruptibly(inside, || act(name, Some(inside), follows, native, on_file)),
+        None => change(name, follows, native, on_file),
+    }
+}
+
 /// `chown`.
 #[inline]
 pub fn change_owner(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {

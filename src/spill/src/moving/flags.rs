@@ -64,7 +64,14 @@ impl Drop for Flags {
 
 /// Makes a call that changes a name or its metadata. It goes ahead even if a mover is stuck, which is
 /// why a mover checks what it has exchanged.
-pub fn changing<T>(_: InShm, change: impl FnOnce() -> T) -> T {
+///
+/// Signals are held back: a handler that moved a file would wait for its own thread, and `longjmp` would leave the flag up.
+pub fn changing<T>(name: InShm, change: impl FnOnce() -> T) -> T {
+    sys::without_signals(|| changing_interruptibly(name, change))
+}
+
+/// The same for `truncate`, which may wait long for a lease. A mover that holds that lease gives up.
+pub fn changing_interruptibly<T>(_: InShm, change: impl FnOnce() -> T) -> T {
     let flags = Flags::open();
     if let Ok(flags) = &flags {
         sys::wait_until(PATIENCE, || {
