@@ -42,7 +42,7 @@ impl Anchor {
 
     /// Gives the segment a name. Fails with EEXIST if that is taken.
     pub fn publish(&self, name: InShm) -> Result<()> {
-        fs::linkat(CWD, self.0.c_str(), name.at, name.path, AtFlags::empty())
+        name.on_main_mount(|name| fs::linkat(CWD, self.0.c_str(), name.at, name.path, AtFlags::empty()))
     }
 
     /// Takes a name away from the file or link that has it, in one step. `is_expected` is then shown what
@@ -50,7 +50,9 @@ impl Anchor {
     pub fn publish_over(&self, name: InShm, is_expected: &dyn Fn(&Stat) -> bool) -> Result<()> {
         let staged = self.staged();
         fs::link(self.0.c_str(), staged.c_str())?;
-        let exchange = || fs::renameat_with(CWD, staged.c_str(), name.at, name.path, RenameFlags::EXCHANGE);
+        let exchange = || {
+            name.on_main_mount(|name| fs::renameat_with(CWD, staged.c_str(), name.at, name.path, RenameFlags::EXCHANGE))
+        };
         let outcome = match exchange() {
             Ok(()) if fs::lstat(staged.c_str()).is_ok_and(|taken| is_expected(&taken)) => Ok(()),
             Ok(()) => exchange().and(Err(Errno::NOENT)),

@@ -101,6 +101,17 @@ impl InShm<'_> {
         }
     }
 
+    /// Links or renames to this name. It may have been reached through another mount of the same folder, such as the
+    /// one that `/dev/shm` was bound from, and is then spelt anew.
+    pub fn on_main_mount(self, call: impl Fn(Name) -> Result<()>) -> Result<()> {
+        match call(self.name) {
+            Err(Errno::XDEV) => {
+                self.with_inner_path(|inner| sys::with_path(&[PREFIX, inner], |path| call(Name::new(path))))
+            }
+            done => done,
+        }
+    }
+
     fn inner_path_by_proc(self) -> Result<LongPath> {
         let (folder, last) = self.split();
         let flags = OFlags::PATH | OFlags::CLOEXEC;
