@@ -59,6 +59,34 @@ pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize
     unsafe { spill::calls::system_call(number, arguments) }.map_or_else(fail, |result| result as isize)
 }
 
+/// The same, in place of a function of glibc's. Where that can wait, its thread can be cancelled meanwhile.
+///
+/// # Safety
+/// As for that call.
+#[cold]
+#[inline(never)]
+pub unsafe fn stand_in<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
+    use libc::{
+        SYS_fcntl, SYS_openat, SYS_read, SYS_readv, SYS_sendmmsg, SYS_sendmsg, SYS_splice, SYS_write, SYS_writev,
+    };
+    unsafe extern "C" {
+        fn pthread_setcanceltype(kind: c_int, before: *mut c_int) -> c_int;
+    }
+    const AT_ONCE: c_int = 1;
+    let can_wait = [SYS_openat, SYS_read, SYS_readv, SYS_sendmmsg, SYS_sendmsg, SYS_splice, SYS_write, SYS_writev]
+        .contains(&number)
+        || number == SYS_fcntl
+            && arguments.get(1).is_some_and(|&it| [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&(it as c_int)));
+    let mut before = 0;
+    // SAFETY: as above. Nothing needs dropping in between.
+    unsafe {
+        can_wait.then(|| pthread_setcanceltype(AT_ONCE, &mut before));
+        let result = ask_kernel(number, arguments);
+        can_wait.then(|| pthread_setcanceltype(before, &mut before));
+        result
+    }
+}
+
 /// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.
 #[inline]
 pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {

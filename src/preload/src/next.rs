@@ -137,7 +137,7 @@ macro_rules! hook {
     (@address or $next:expr) => { $next.address() };
     (@address or_call $next:expr) => { $next.address() };
     (@address $other:ident $next:expr) => { $next.address_even_before_load() };
-    (@fallback or_call $number:expr, $($argument:ident),*) => { crate::convert::ask_kernel($number, [$($argument as usize),*]) as _ };
+    (@fallback or_call $number:expr, $($argument:ident),*) => { crate::convert::stand_in($number, [$($argument as usize),*]) as _ };
     (@fallback $other:ident $fallback:expr, $($argument:ident),*) => { $fallback };
     ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty, $when:ident $fallback:expr
         => |$same:pat_param, $with:pat_param| $body:expr) => {
@@ -168,5 +168,5 @@ macro_rules! hook {
 
 /// The system call itself, for a fallback.
 macro_rules! raw {
-    ($number:ident $(, $argument:expr)*) => { crate::convert::ask_kernel(libc::$number, [$($argument as usize),*]) as _ };
+    ($number:ident $(, $argument:expr)*) => { crate::convert::stand_in(libc::$number, [$($argument as usize),*]) as _ };
 }
