@@ -49,11 +49,6 @@ pub fn look(name: InShm) -> Result<Found> {
     Ok(Link::new(sys::read_link(&entry, c"")?, &stat).map_or(Found::OtherLink, Found::Ours))
 }
 
-#[inline(never)]
-fn is_ours(name: Name) -> bool {
-    sys::read_link(name.at, name.path).is_ok_and(|text| Target::parse(text.bytes()).is_some())
-}
-
 impl Link {
     fn new(text: Path, link: &fs::Stat) -> Option<Self> {
         let is_ours = Target::parse(text.bytes()).is_some() && sys::is_link(link);
@@ -78,7 +73,7 @@ impl Link {
     /// Locates a name, however it is spelt, if it is one of our links. Any other costs one system call.
     #[inline(never)]
     pub fn locate(name: Name) -> Option<InShm> {
-        is_ours(name).then(|| locate(name))?
+        sys::with_link_text(name.at, name.path, |text| Target::parse(text).map(drop)).and_then(|()| locate(name))
     }
 
     /// Its text, parsed.
@@ -93,7 +88,7 @@ impl Link {
 
     /// Whether `name` is still this link.
     pub fn is_at(&self, name: InShm) -> bool {
-        sys::read_link(name.at, name.path).is_ok_and(|text| text == self.text)
+        sys::with_link_text(name.at, name.path, |text| Some(text == self.text.bytes())) == Some(true)
     }
 
     /// Removes a link that leads nowhere. Under the lock, so that a second process that found it dead

@@ -98,5 +98,5 @@ fn may_be_segment(file: &Stat) -> bool {
 /// Which spill file or memfd of ours `fd` is, given its `stat`. The kernel's name for the file says everything.
 #[inline(never)]
 pub fn spilled(fd: BorrowedFd, file: &Stat) -> Option<Spilled> {
-    may_be_segment(file).then(|| Spilled::parse(sys::path_of(fd).ok()?.bytes()))?
+    may_be_segment(file).then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?
 }

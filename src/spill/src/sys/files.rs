@@ -66,6 +66,14 @@ pub fn open_reference(path: &CStr) -> Result<OwnedFd> {
     fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
+/// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less stack than [`read_link`].
+#[inline(never)]
+pub fn with_link_text<T>(at: BorrowedFd, path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    let mut text = [0; 288];
+    let len = fs::readlinkat_raw(at, path, &mut text[..]).ok()?;
+    read(text.get(..len).filter(|_| len < text.len())?)
+}
+
 /// A symbolic link's text. A long one is marked as cut.
 pub fn read_link(at: impl AsFd, path: &CStr) -> Result<Path> {
     Path::filled_by(|bytes| fs::readlinkat_raw(at, path, bytes))
