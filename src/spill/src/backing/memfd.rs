@@ -166,7 +166,7 @@ fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> 
 fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> Option<Usage> {
     // Descriptor numbers and pids are reused, so only the memfd's own name says which one it is.
     let file = fs::fstat(reference).ok()?;
-    let Spilled::Memfd(MemfdName { memfd: found, usage }) = shm::spilled(reference.as_fd(), &file)? else {
+    let Spilled::Memfd(MemfdName { memfd: found, usage }) = shm::spilled(reference.as_fd())? else {
         return None;
     };
     if found == (MemfdId { keeper: KeeperId::NONE, ..memfd }) && file.st_uid == link.owner {

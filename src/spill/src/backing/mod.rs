@@ -80,13 +80,12 @@ pub fn anchor(spilled: Spilled) -> Anchor {
 
 /// To be called after a `chown` of an open file. If it has spilled, its names go to its new owner too, who
 /// can then remove them from a sticky folder.
-#[inline(never)]
 pub fn give_names_to_owner(fd: BorrowedFd) {
-    if let Ok(file) = rustix::fs::fstat(fd)
-        && let Some(spilled) = shm::spilled(fd, &file)
-    {
-        let _ = anchor(spilled).give_to(file.st_uid);
+    #[inline(never)]
+    fn give(spilled: Spilled, fd: BorrowedFd) -> Result<()> {
+        anchor(spilled).give_to(rustix::fs::fstat(fd)?.st_uid)
     }
+    shm::spilled(fd).map(|spilled| give(spilled, fd));
 }
 
 /// To be called when one of a segment's names has gone. A keeper notices that by itself.

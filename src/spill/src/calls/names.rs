@@ -104,7 +104,7 @@ fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
         fs::openat(from.at, from.path, flags, Mode::empty())
     };
     let (file, about) = file.and_then(|file| fs::fstat(&file).map(|about| (file, about))).or(Err(refusal))?;
-    match shm::spilled(file.as_fd(), &about).ok_or(refusal)? {
+    match shm::spilled(file.as_fd()).ok_or(refusal)? {
         // The name would be ours, and a link leads only to a file of its owner.
         _ if about.st_uid != sys::user() => Err(Errno::PERM),
         Spilled::Memfd(name) if name.memfd.keeper == KeeperId::NONE => {

@@ -53,7 +53,7 @@ pub fn enlarge(subject: Subject, real: Space, call: Call, caller: usize) -> Opti
     if real.total == 0 || real.total.saturating_mul(real.block) >= 1 << 62 {
         let is_spilled = match subject {
             Subject::Path(path) => Link::locate(Name::new(path)).is_some(),
-            Subject::Descriptor(fd) => shm::spilled(fd.as_fd(), &fs::fstat(fd).ok()?).is_some(),
+            Subject::Descriptor(fd) => shm::spilled(fd.as_fd()).is_some(),
         };
         return is_spilled.then(available)?.map(|free| Space { total: free, free, ..real });
     }

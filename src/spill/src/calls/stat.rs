@@ -2,7 +2,7 @@
 
 use super::{links, spelling};
 use crate::backing::{self, Attach};
-use crate::format::inode_number;
+use crate::format::{Spilled, inode_number};
 use crate::process::settings;
 use crate::shm::descriptors::{self, Facts};
 use crate::shm::{self, InShm, Link, Name, Naming};
@@ -70,9 +70,12 @@ pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     }
 }
 
-#[inline(never)]
 fn correct_if_spilled(fd: BorrowedFd, answer: &mut impl Answer) {
-    let Some(spilled) = fs::fstat(fd).ok().and_then(|file| shm::spilled(fd, &file)) else { return };
+    shm::spilled(fd).inspect(|&spilled| show_in_shm(spilled, answer));
+}
+
+#[inline(never)]
+fn show_in_shm(spilled: Spilled, answer: &mut impl Answer) {
     let nameless = |_| shm::stat().map(|shm| Naming { names: 0, device: shm.st_dev, changed: (0, 0) });
     if let Ok(naming) = backing::anchor(spilled).naming().or_else(nameless) {
         answer.show_in_shm(spilled.id(), naming);

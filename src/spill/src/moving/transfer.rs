@@ -25,7 +25,7 @@ const PIECE: u64 = 4 << 20;
 pub fn run(file: &ShmFile, holders: &Holders, need: Need) -> Result<(), Refusal> {
     let look = || fs::fstat(file.fd).or(Err(Refusal::Gone));
     let first = look()?;
-    let own_name = if file.is_native() { None } else { shm::spilled(file.fd.as_fd(), &first) };
+    let own_name = if file.is_native() { None } else { shm::spilled(file.fd.as_fd()) };
     let path = find_path(file, &first, own_name)?;
     let name = shm::locate(Name::new(path.c_str())).filter(|_| first.st_nlink > 0);
     check_movable(file, &first, name, &path)?;

@@ -98,8 +98,7 @@ fn stderr_has_room() -> bool {
 /// In a program that closed stderr, descriptor 2 may be a segment.
 #[inline(never)]
 fn stderr_is_segment() -> bool {
-    let is_segment = |file: fs::Stat| {
-        shm::stat().is_ok_and(|shm| shm.st_dev == file.st_dev) || shm::spilled(sys::STDERR, &file).is_some()
-    };
+    let is_segment =
+        |file: fs::Stat| shm::stat().is_ok_and(|shm| shm.st_dev == file.st_dev) || shm::spilled(sys::STDERR).is_some();
     sys::is_read_write(sys::STDERR) && fs::fstat(sys::STDERR).is_ok_and(is_segment)
 }

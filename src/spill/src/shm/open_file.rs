@@ -31,7 +31,8 @@ pub fn locate_file(fd: Descriptor) -> Option<ShmFile> {
         None if KernelPath::of(fd.as_fd(), &stat).is_some_and(|path| path.locate(&stat).is_some()) => {
             Default::default()
         }
-        None => spilled(fd.as_fd(), &stat).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
+        None if !may_be_segment(&stat) => return None,
+        None => spilled(fd.as_fd()).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
     };
     Some(ShmFile { fd, stat, facts, usage, record })
 }
@@ -95,8 +96,10 @@ fn may_be_segment(file: &Stat) -> bool {
     sys::is_regular(file) && sys::is_diskless(file) && !sys::is_inert()
 }
 
-/// Which spill file or memfd of ours `fd` is, given its `stat`. The kernel's name for the file says everything.
+/// Which spill file or memfd of ours `fd` is. The kernel's name for the file says everything.
 #[inline(never)]
-pub fn spilled(fd: BorrowedFd, file: &Stat) -> Option<Spilled> {
-    may_be_segment(file).then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?
+pub fn spilled(fd: BorrowedFd) -> Option<Spilled> {
+    fs::fstat(fd)
+        .is_ok_and(|file| may_be_segment(&file))
+        .then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?
 }
