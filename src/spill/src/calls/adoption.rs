@@ -5,7 +5,7 @@ use crate::shm::descriptors::Opened;
 use crate::shm::{self, InShm, KernelPath, Name};
 use crate::sys::{self, Descriptor};
 use rustix::fd::BorrowedFd;
-use rustix::fs::{self, AtFlags, OFlags, Stat};
+use rustix::fs::{self, OFlags, Stat};
 
 /// An open file that may be in `/dev/shm`.
 pub struct Landing {
@@ -38,9 +38,7 @@ impl Landing {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
         // A mover that was killed may have left the old file a hidden name.
         let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
-        let is_still_there = || {
-            fs::statat(spelt.at, spelt.path, AtFlags::EMPTY_PATH).is_ok_and(|now| sys::is_same_file(&now, &self.file))
-        };
+        let is_still_there = || sys::device_and_inode(spelt.at, spelt.path) == Ok((self.file.st_dev, self.file.st_ino));
         !is_new && self.path.locate(&self.file).is_some_and(has_no_name) && !is_still_there()
     }
 

@@ -77,9 +77,9 @@ pub(super) fn explain_if_full(fd: Descriptor) {
 /// Says what to set after a call on `fd` has found no room.
 #[inline(never)]
 pub(super) fn explain(fd: Descriptor) {
-    match shm::locate_file(fd) {
-        Some(file) if file.is_native() => advice::full(&file),
-        Some(file) if file.facts.contains(Facts::SPILL_FILE) => advice::folder_is_full(&file),
+    match &shm::locate_file(fd) {
+        Some(file) if file.is_native() => advice::full(file),
+        Some(file) if file.facts.contains(Facts::SPILL_FILE) => advice::folder_is_full(file),
         _ => {}
     }
 }

@@ -87,11 +87,11 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.
 #[inline(never)]
 fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
-    let Some(landing) = adoption::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
+    let Some(landing) = &adoption::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
     if landing.is_left_behind(name, flags) {
         return Outcome::Again;
     }
-    let has_spilled = flags.contains(OFlags::TMPFILE) && creation::spill_nameless(&mut fd, &landing, flags);
+    let has_spilled = flags.contains(OFlags::TMPFILE) && creation::spill_nameless(&mut fd, landing, flags);
     let fd = fd.into();
     if !has_spilled {
         landing.record(name, fd, Opened { at, ..Opened::default() });

@@ -56,9 +56,12 @@ pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, nat
     opened
 }
 
+#[inline(never)]
 fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor> {
     let (at, fd) = (Moment::now(), Descriptor::from(native(flags)?));
-    if let Some(landing) = adoption::is_worth_a_look(name, flags).then(|| adoption::look(fd.as_fd())).flatten() {
+    if adoption::is_worth_a_look(name, flags)
+        && let Some(landing) = &adoption::look(fd.as_fd())
+    {
         landing.record(name, fd, Opened { at, ..Opened::default() });
     }
     Ok(fd)

@@ -138,14 +138,15 @@ impl Opening<'_> {
     /// Fails with ENOENT if there is no such name, and with EEXIST if it is no link.
     #[inline(never)]
     fn follow_if_link(&mut self) -> Result<Outcome> {
-        match shm::look(self.name)? {
-            Found::Ours(link) => Ok(self.follow(&link)),
-            Found::OtherLink => Ok(Outcome::OtherLink),
-            Found::OtherFile => Err(Errno::EXIST),
-            Found::Nothing => Err(Errno::NOENT),
+        match &shm::look(self.name) {
+            Ok(Found::Ours(link)) => Ok(self.follow(link)),
+            Ok(Found::OtherLink) => Ok(Outcome::OtherLink),
+            Ok(Found::OtherFile) => Err(Errno::EXIST),
+            Err(errno) => Err(*errno),
         }
     }
 
+    #[inline(never)]
     fn follow(&mut self, link: &Link) -> Outcome {
         let attached = if creates(self.flags) && self.flags.contains(OFlags::EXCL) {
             if backing::is_gone(link) { Ok(Attach::Gone) } else { Err(Errno::EXIST) }

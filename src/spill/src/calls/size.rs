@@ -44,7 +44,7 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     // into an error now, and lets the segment have huge pages. On hugetlbfs, no page may be left for later.
     if file.is_empty() && file.usage.contains(Usage::FILLED) || matches!(medium(&file), Some(Medium::Hugetlbfs { .. }))
     {
-        return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(file);
+        return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(&file);
     }
     if !is_memory(&file) || file.facts.contains(Facts::MEMFD) {
         return pass(fd, native);
@@ -68,9 +68,9 @@ pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native
     if let Some(end) = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0)
         && let growth = (Growth { start: offset as u64, end: end as u64 })
         && (growth.end >= LARGE || descriptors::get(fd).is_some())
-        && let Some(file) = look(fd)
+        && let Some(file) = &look(fd)
         && growth.missing(&file.stat) > 0
-        && (is_memory(&file) || sys::is_read_write(fd))
+        && (is_memory(file) || sys::is_read_write(fd))
     {
         return Allocation { growth, is_required: true, native }.run(file);
     }
@@ -160,8 +160,8 @@ struct Allocation<'a> {
 
 impl Allocation<'_> {
     #[inline(never)]
-    fn run(&self, mut file: ShmFile) -> Result<()> {
-        let (fd, growth) = (file.fd, self.growth);
+    fn run(&self, file: &ShmFile) -> Result<()> {
+        let (fd, growth, mut file) = (file.fd, self.growth, file.clone());
         for _ in 0..MAX_MOVES {
             let stays = !file.is_native() || weigh(&file, growth.missing(&file.stat), growth.end) == Fit::Yes;
             let moved = match if stays { self.in_place(&file) } else { Err(Errno::NOSPC) } {

@@ -7,6 +7,7 @@ use super::name::{Name, identity};
 use crate::format::{SpillFileName, Target, Usage};
 use crate::sys::text::{Path, split_path};
 use crate::{Errno, Result, sys};
+use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 /// One of our links, as it was at one moment.
@@ -23,8 +24,6 @@ pub struct Link {
 /// What a path leads to.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub enum Found {
-    /// No such name.
-    Nothing,
     /// One of our links.
     Ours(Link),
     /// Somebody else's symbolic link.
@@ -38,21 +37,19 @@ pub enum Found {
 pub fn look(name: InShm) -> Result<Found> {
     // Through one descriptor, the owner and the text are sure to be those of the same link.
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let entry = match fs::openat(name.at, name.path, flags, Mode::empty()) {
-        Err(Errno::NOENT) => return Ok(Found::Nothing),
-        other => other?,
-    };
+    let entry = fs::openat(name.at, name.path, flags, Mode::empty())?;
     let stat = fs::fstat(&entry)?;
     if !sys::is_link(&stat) {
         return Ok(Found::OtherFile);
     }
-    Ok(Link::new(sys::read_link(&entry, c"")?, &stat).map_or(Found::OtherLink, Found::Ours))
+    Ok(sys::with_link_text(entry.as_fd(), c"", |text| Link::new(text, &stat).map(Found::Ours))
+        .unwrap_or(Found::OtherLink))
 }
 
 impl Link {
-    fn new(text: Path, link: &fs::Stat) -> Option<Self> {
-        let is_ours = Target::parse(text.bytes()).is_some() && sys::is_link(link);
-        is_ours.then_some(Self { text, owner: link.st_uid, naming: Naming::of(link) })
+    fn new(text: &[u8], link: &fs::Stat) -> Option<Self> {
+        let is_ours = Target::parse(text).is_some() && sys::is_link(link);
+        is_ours.then(|| Self { text: Path::of(text), owner: link.st_uid, naming: Naming::of(link) })
     }
 
     /// The link at `name`, if it is one of ours.
@@ -67,7 +64,7 @@ impl Link {
     /// replaced meanwhile, the owner may be that of the next link.
     #[inline(never)]
     pub fn read(name: InShm) -> Option<Self> {
-        Self::new(sys::read_link(name.at, name.path).ok()?, &name.lstat().ok()?)
+        sys::with_link_text(name.at, name.path, |text| Self::new(text, &name.lstat().ok()?))
     }
 
     /// Locates a name, however it is spelt, if it is one of our links. Any other costs one system call.

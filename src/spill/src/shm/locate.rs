@@ -12,7 +12,7 @@ use core::ffi::CStr;
 use core::fmt::{self, Display, Formatter};
 use core::ops::Deref;
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Stat};
+use rustix::fs::{self, CWD, Mode, OFlags};
 
 /// What lies deeper below `/dev/shm` is left to glibc.
 const MAX_DEPTH: usize = 256;
@@ -39,7 +39,7 @@ pub fn locate(name: Name) -> Option<InShm> {
         (_, b"" | b"." | b"..") => None,
         _ if sys::is_inert() => None,
         (PREFIX, _) => Some(0),
-        (folder, _) => depth(name.at, folder, name::stat),
+        (folder, _) => depth(name.at, folder, name::PATH),
     };
     depth.map(|depth| InShm { name, depth })
 }
@@ -47,24 +47,22 @@ pub fn locate(name: Name) -> Option<InShm> {
 /// The same for an open folder.
 #[inline(never)]
 pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
-    depth(fd, b"", name::stat).filter(|_| !sys::is_inert()).map(|depth| ShmFolder { fd, depth })
+    depth(fd, b"", name::PATH).filter(|_| !sys::is_inert()).map(|depth| ShmFolder { fd, depth })
 }
 
 /// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.
-fn depth(at: BorrowedFd, folder: &[u8], top: impl FnOnce() -> Result<Stat>) -> Option<usize> {
+fn depth(at: BorrowedFd, folder: &[u8], top: &CStr) -> Option<usize> {
     let above = |steps: usize| {
-        sys::with_path(&[folder, b".", UPWARDS[..steps].as_flattened()], |path| fs::statat(at, path, AtFlags::empty()))
-            .ok()
+        sys::with_path(&[folder, b".", UPWARDS[..steps].as_flattened()], |path| sys::device_and_inode(at, path)).ok()
     };
-    let id = |folder: Stat| (folder.st_dev, folder.st_ino);
-    let mut here = above(0).filter(sys::is_diskless).map(id)?;
-    let top = top().map(id).ok()?;
+    let mut here = above(0).filter(|&(device, _)| fs::major(device) == 0)?;
+    let top = sys::device_and_inode(CWD, top).ok()?;
     for steps in 0..MAX_DEPTH {
         if here == top || here.0 != top.0 {
             return (here == top).then_some(steps);
         }
         // The root is its own parent.
-        here = above(steps + 1).map(id).filter(|&parent| parent != here)?;
+        here = above(steps + 1).filter(|&parent| parent != here)?;
     }
     None
 }
@@ -159,7 +157,7 @@ mod tests {
     #[test]
     fn only_the_way_up_counts_and_not_the_device_or_the_spelling() {
         // /proc has no disk, folders side by side, and links between them.
-        let depth = |folder: &str| depth(CWD, folder.as_bytes(), || fs::stat(c"/proc/sys"));
+        let depth = |folder: &str| depth(CWD, folder.as_bytes(), c"/proc/sys");
         assert_eq!(
             ["/proc/sys/", "/proc/sys/fs/", "/proc/self/root/proc/sys/fs/../vm/"].map(depth),
             [0, 1, 1].map(Some)

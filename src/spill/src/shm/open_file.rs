@@ -9,6 +9,7 @@ use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, CWD, Stat};
 
 /// An open file that is in `/dev/shm` or has spilled from it. Only [`locate_file`] can make one.
+#[derive(Clone)]
 pub struct ShmFile {
     /// The program's descriptor.
     pub fd: Descriptor,
@@ -68,7 +69,8 @@ impl KernelPath {
     /// `None`, at little cost, for anything but a regular file on the file system of `/dev/shm`.
     #[inline(never)]
     pub fn of(fd: BorrowedFd, file: &Stat) -> Option<Self> {
-        let is_near = may_be_segment(file) && name::stat().is_ok_and(|shm| shm.st_dev == file.st_dev);
+        let is_near = may_be_segment(file)
+            && sys::device_and_inode(CWD, name::PATH).is_ok_and(|(device, _)| device == file.st_dev);
         is_near.then(|| Self::read(fd, file))?
     }
 
@@ -80,8 +82,8 @@ impl KernelPath {
 
     /// The name that it stands for, if that is in `/dev/shm` and has not gone to another file.
     pub fn locate(&self, file: &Stat) -> Option<InShm<'_>> {
-        let is_the_file = |name: &InShm| name.lstat().is_ok_and(|named| sys::is_same_file(&named, file));
-        locate(Name::new(self.0.c_str())).filter(|name| file.st_nlink == 0 || is_the_file(name))
+        let is_the_file = || sys::device_and_inode(CWD, self.0.c_str()) == Ok((file.st_dev, file.st_ino));
+        locate(Name::new(self.0.c_str())).filter(|_| file.st_nlink == 0 || is_the_file())
     }
 }
 

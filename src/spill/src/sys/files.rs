@@ -31,6 +31,12 @@ pub fn is_same_file(one: &Stat, other: &Stat) -> bool {
     (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
 }
 
+/// What a path leads to. An empty one means `at` itself. It keeps the whole `stat` out of its caller's frame.
+#[inline(never)]
+pub fn device_and_inode(at: BorrowedFd, path: &CStr) -> Result<(u64, u64)> {
+    fs::statat(at, path, fs::AtFlags::EMPTY_PATH).map(|file| (file.st_dev, file.st_ino))
+}
+
 /// The bytes that a file really takes.
 pub fn allocated(file: &Stat) -> u64 {
     file.st_blocks as u64 * 512

@@ -41,7 +41,7 @@ impl LongPath {
 
 /// Calls `work` with the parts joined, on the stack if they are short.
 pub fn with_path<T>(parts: &[&[u8]], work: impl FnOnce(&CStr) -> Result<T>) -> Result<T> {
-    let mut short = Text::<200>::EMPTY;
+    let mut short = Text::<128>::EMPTY;
     parts.iter().for_each(|part| short.push(part));
     let long = short.is_cut().then(|| LongPath::of(parts)).transpose()?;
     work(long.as_ref().map_or(short.c_str(), LongPath::c_str))
