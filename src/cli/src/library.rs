@@ -4,6 +4,8 @@ use crate::output::shown;
 use crate::raw;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
+use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
@@ -35,8 +37,19 @@ pub fn path() -> Result<PathBuf> {
     bail!("found no place for {NAME}. Put it beside this command, or set XDG_CACHE_HOME to a writable folder{problems}")
 }
 
+/// The bytes of the library that `path` gives, without unpacking it.
+pub fn bytes() -> Result<Cow<'static, [u8]>> {
+    let Some(path) = installed() else { return Ok(EMBEDDED.into()) };
+    Ok(fs::read(&path).with_context(|| format!("cannot read {}", shown(&path)))?.into())
+}
+
+/// Whether `path` is named as our library's files are.
+pub fn has_our_name(path: &OsStr) -> bool {
+    Path::new(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libshmspill"))
+}
+
 /// As a build leaves it, or as the wheel installs it. Another user's file could be anything.
-fn installed() -> Option<PathBuf> {
+pub fn installed() -> Option<PathBuf> {
     let command = env::current_exe().ok()?;
     let (owner, folder) = (command.metadata().ok()?.uid(), command.parent()?);
     let candidates = [Some(folder.join(NAME)), folder.parent().map(|prefix| prefix.join("lib").join(NAME))];

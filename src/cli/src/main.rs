@@ -2,15 +2,17 @@
 
 mod clean;
 mod doctor;
+mod enable;
 mod library;
 mod output;
 mod preload;
+mod preload_list;
 mod processes;
 mod raw;
 mod run;
 mod status;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -33,6 +35,10 @@ struct Arguments {
 enum Action {
     /// Run a command with the library added to LD_PRELOAD
     Run(run::Arguments),
+    /// Preload every process of this container, through /etc/ld.so.preload
+    Enable(enable::Arguments),
+    /// Undo enable
+    Disable(enable::Arguments),
     /// Print the library's path
     Path,
     /// Say whether this container will work and why, or what went wrong in a job's log
@@ -59,16 +65,22 @@ enum Action {
     /// One of the two processes with which doctor tries a backing
     #[command(hide = true)]
     Trial { attach: Option<PathBuf> },
+    /// The process with which enable tries a library
+    #[command(hide = true)]
+    IsLoaded { library: PathBuf },
 }
 
 fn act(action: Action) -> Result<ExitCode> {
     match action {
         Action::Run(arguments) => return run::run(arguments),
         Action::Doctor { log, json } => return doctor::run(log.as_deref(), json),
+        Action::Enable(arguments) => enable::enable(arguments)?,
+        Action::Disable(arguments) => enable::disable(arguments)?,
         Action::Path => std::io::stdout().write_all(&[library::path()?.as_os_str().as_bytes(), b"\n"].concat())?,
         Action::Status { json } => status::run(json)?,
         Action::Clean { dry_run } => clean::run(dry_run)?,
         Action::Trial { attach } => doctor::trial::take_part(attach.as_deref())?,
+        Action::IsLoaded { library } => ensure!(preload::is_loaded(library.as_os_str()), "the loader left it out"),
     }
     Ok(ExitCode::SUCCESS)
 }

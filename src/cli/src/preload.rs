@@ -1,12 +1,12 @@
-//! `LD_PRELOAD`: whether it has a library that loads, and giving it one.
+//! Whether this process has a library that loads, and giving a job one through `LD_PRELOAD`.
 
-use crate::library;
+use crate::library::{self, has_our_name};
+use crate::preload_list::{self, LIST};
 use anyhow::Result;
 use libloading::os::unix::{Library, RTLD_LAZY};
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path};
+use std::{env, fs, path};
 
 /// The entries of this process's `LD_PRELOAD`.
 pub struct Preload {
@@ -14,6 +14,8 @@ pub struct Preload {
     working: Vec<OsString>,
     /// Those that name our library, but that the loader refused.
     pub stale: Vec<OsString>,
+    /// The copy of ours that `/etc/ld.so.preload` gives to every process, if it loaded.
+    listed: Option<OsString>,
 }
 
 impl Preload {
@@ -22,36 +24,41 @@ impl Preload {
         let value = env::var_os("LD_PRELOAD").unwrap_or_default();
         let entries = value.as_bytes().split(|byte| b" :".contains(byte)).filter(|entry| !entry.is_empty());
         let entries = entries.map(|entry| OsStr::from_bytes(entry).to_owned());
-        let (stale, working) = entries.partition(|entry| is_ours(entry) && !is_loaded(entry));
-        Self { working, stale }
+        let (stale, working) = entries.partition(|entry| has_our_name(entry) && !is_loaded(entry));
+        let list = fs::read(LIST).unwrap_or_default();
+        let listed =
+            preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| has_our_name(entry) && is_loaded(entry));
+        Self { working, stale, listed: listed.map(OsStr::to_owned) }
     }
 
     /// Whether this process has the library, and so its children will.
     pub fn has_library(&self) -> bool {
-        self.working.iter().any(|entry| is_ours(entry))
+        self.is_in_variable() || self.listed.is_some()
+    }
+
+    fn is_in_variable(&self) -> bool {
+        self.working.iter().any(|entry| has_our_name(entry))
     }
 
     /// The value for a job. The library goes last, since sanitizers insist on being first.
     pub fn with_library(&self) -> Result<OsString> {
         let mut entries: Vec<_> = self.working.iter().map(|entry| anchored(entry).unwrap_or(entry.clone())).collect();
-        if !self.has_library() {
-            entries.push(library::path()?.into());
+        if !self.is_in_variable() {
+            // The loader takes a file once, however often it is named.
+            entries.push(self.listed.clone().map_or_else(|| library::path().map(OsString::from), Ok)?);
         }
         Ok(entries.join(OsStr::new(":")))
     }
 }
 
-fn is_ours(entry: &OsStr) -> bool {
-    Path::new(entry).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libshmspill"))
-}
-
-fn is_loaded(entry: &OsStr) -> bool {
+/// Whether this process has the library that `entry` names.
+pub fn is_loaded(entry: &OsStr) -> bool {
     // SAFETY: with RTLD_NOLOAD nothing is loaded, so no code runs.
     unsafe { Library::open(Some(entry), RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
 }
 
 /// Our entry as an absolute path: a relative one stops working when the job changes its folder.
 fn anchored(entry: &OsStr) -> Option<OsString> {
-    let is_path = is_ours(entry) && entry.as_bytes().contains(&b'/');
+    let is_path = has_our_name(entry) && entry.as_bytes().contains(&b'/');
     path::absolute(entry).ok().filter(|path| is_path && library::can_be_preloaded(path)).map(OsString::from)
 }
