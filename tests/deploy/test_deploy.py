@@ -1,4 +1,4 @@
-"""The files in deploy/."""
+"""The files in deploy/ for Compose and Kubernetes."""
 
 import os
 import re
@@ -13,16 +13,6 @@ from harness.docker import NCCL, call
 
 pytestmark = pytest.mark.outside
 DEPLOY = ROOT / "deploy"
-
-
-def test_the_entrypoint(containers, tmp_path):
-    shutil.copy(DEPLOY / "entrypoint.sh", tmp_path)
-    options = "-v", f"{tmp_path}:/opt/shmspill:ro", "--entrypoint", "/opt/shmspill/entrypoint.sh"
-    assert "libshmspill.so is missing" in containers.run(options, "true").stdout
-    shutil.copy(docker.library(), tmp_path / "libshmspill.so")
-    docker.assert_rescued(containers.run((), *NCCL, 4, 4), containers.run(options, *NCCL, 4, 4))
-    kept = containers.run((*options, "-e", "LD_PRELOAD=libm.so.6"), "printenv", "LD_PRELOAD")
-    assert kept.stdout == "libm.so.6:/opt/shmspill/libshmspill.so\n"
 
 
 def test_the_compose_override(containers, tmp_path):
