@@ -25,7 +25,7 @@ find_library() {
 
 # Whether /etc is a container's own. src/cli/src/enable/container.rs has the same rules, and their reasons.
 has_own_etc() {
-    [ ! -L /etc ] && [ -r /proc/self/mountinfo ] || return
+    [ -r /proc/self/mountinfo ] || return
     has_layer='' has_engine=''
     while read -r _ _ _ source place details; do
         case $place in

@@ -6,7 +6,6 @@
 use super::{COPY, LIST};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
-use std::path::Path;
 
 /// One line of `/proc/self/mountinfo`.
 struct Mount<'a> {
@@ -30,6 +29,7 @@ impl<'a> Mount<'a> {
 
     /// A diskless host runs from an overlay too, but no engine has written these files for it.
     /// Apptainer, Enroot and `ip netns exec` mount theirs from the host's `/etc`.
+    /// If `/etc` is a link, the table has them under another path.
     fn is_from_engine(&self) -> bool {
         matches!(self.place, "/etc/hosts" | "/etc/hostname") && !self.source.contains("/etc/")
     }
@@ -37,7 +37,6 @@ impl<'a> Mount<'a> {
 
 /// Fails with the reason for doubt.
 pub fn prove() -> Result<()> {
-    ensure!(!Path::new("/etc").is_symlink(), "it is a link");
     let table = fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?;
     let table = String::from_utf8_lossy(&table);
     let mounts: Vec<_> = table.lines().filter_map(Mount::parse).collect();
