@@ -23,6 +23,7 @@ mod open;
 #[cfg(not(test))]
 mod runtime;
 mod sanitizer;
+mod semaphore;
 mod size;
 mod space;
 mod spawn;
@@ -63,7 +64,7 @@ extern "C" fn at_load() {
             names::NEXT,
             open::NEXT,
         ]);
-        next::resolve(&[size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
+        next::resolve(&[semaphore::NEXT, size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
         next::resolve(&[spawn::JUMPS, syscall::JUMPS, variadic::NEXT, variadic::JUMPS]);
         next::note_loaded();
         spawn::watch_forks();

@@ -54,11 +54,13 @@ impl Next {
     #[inline(never)]
     fn look_up(&self) -> *mut c_void {
         let mut address = self.look_up_in(libc::RTLD_NEXT);
-        if address.is_null() && self.is_rare {
-            // Before glibc 2.34 it may be in librt, and that may have come with a plugin, out of RTLD_NEXT's sight.
-            // SAFETY: the name is a C string.
-            let librt = unsafe { libc::dlopen(c"librt.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-            address = if librt.is_null() { librt } else { self.look_up_in(librt) };
+        // Before glibc 2.34 it may be in one of these, which may have come with a plugin, out of RTLD_NEXT's sight.
+        for library in [c"libpthread.so.0", c"librt.so.1"] {
+            if address.is_null() && self.is_rare {
+                // SAFETY: the name is a C string.
+                let library = found(unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) });
+                address = if library.is_null() { library } else { self.look_up_in(library) };
+            }
         }
         self.address.store(address, Relaxed);
         address

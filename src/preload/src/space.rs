@@ -3,7 +3,7 @@
 use crate::convert::{self, missing};
 use crate::next::Next;
 use core::ffi::{c_char, c_int, c_void};
-use spill::calls::space::{Call, Space, Subject, enlarge};
+use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_unusable};
 
 /// Exports each spelling as two instructions, which add the return address as a third argument.
 macro_rules! asking_hooks {
@@ -26,6 +26,13 @@ macro_rules! asking_hooks {
                 pub unsafe extern "C" fn answer(subject: $argument, out: *mut $figures, caller: usize) -> c_int {
                     // SAFETY: the caller keeps the contract of the C function, which fills `out` if it succeeds.
                     unsafe {
+                        if let (Call::Statvfs, Some(Subject::Path(path))) = (Call::$call, $subject(subject))
+                            && let Some(shown) = in_place_of_unusable(path)
+                            && ask(&NEXT, Call::$call, shown.as_ptr() as usize, out.cast()) == 0
+                        {
+                            ((*out).f_bfree, (*out).f_bavail) = (0, 0);
+                            return 0;
+                        }
                         let result = ask(&NEXT, Call::$call, subject as usize, out.cast());
                         // tmpfs keeps no blocks back for root, which rules out most disks at no cost.
                         // The two structures name their fields alike.

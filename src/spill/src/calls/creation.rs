@@ -59,7 +59,9 @@ impl Plan {
         let small_may_stay = small_may_stay && sys::has_proc() && descriptors::is_own_process();
         plan.opened.usage = usage;
         plan.opened.facts |= if small_may_stay { Facts::LISTED | Facts::MAYBE_SMALL } else { Facts::LISTED };
-        plan.spills = room::in_shm().map_err(|errno| advice::unusable_shm(name, errno)).is_ok_and(|room| {
+        // The names of `shm_open` have a stand-in folder.
+        let unusable = |errno| (created_by != CreatedBy::ShmOpen).then(|| advice::unusable_shm(name, errno));
+        plan.spills = room::in_shm().map_err(unusable).is_ok_and(|room| {
             placement::at_creation(settings, Listing { usage, small_may_stay }, room).map_err(stays).is_ok()
         });
         plan

@@ -1,6 +1,7 @@
 //! `unlink`, `rename` and `link`. The name changes natively, and a spill file has to follow it.
 
 use super::spelling;
+use super::stand_in::StandIn;
 use crate::backing::{self, Failure};
 use crate::format::{KeeperId, Spilled};
 use crate::moving::flags::changing;
@@ -34,7 +35,8 @@ pub fn unlink(name: Name, native: Native) -> Result<()> {
 
 /// `shm_unlink`.
 pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
-    shm::path_of_shm_open(given).map_or_else(native, |path| unlink(Name::new(path.c_str()), native))
+    let removed = shm::path_of_shm_open(given).map_or_else(native, |path| unlink(Name::new(path.c_str()), native));
+    removed.or_else(|errno| StandIn::after(errno, b"", given, false)?.unlink())
 }
 
 /// `rename`. With `swaps`, the two names are exchanged.

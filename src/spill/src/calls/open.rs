@@ -5,6 +5,7 @@ pub use crate::shm::path_of_shm_open;
 
 use super::creation::{self, Plan, creates};
 use super::opening::{self, MAX_ROUNDS, Outcome};
+use super::stand_in::StandIn;
 use super::{adoption, links, space, spelling};
 use crate::policy::families::CreatedBy;
 use crate::process::settings;
@@ -12,7 +13,7 @@ use crate::shm::descriptors::Opened;
 use crate::shm::descriptors::births::Moment;
 use crate::shm::{self, InShm, Name};
 use crate::sys::Descriptor;
-use crate::{Errno, Result};
+use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
@@ -35,6 +36,14 @@ pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Des
 
 /// `shm_open`.
 pub fn shm_open(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
+    shm_open_in_shm(given, flags, mode, native).or_else(|errno| {
+        let file = StandIn::after(errno, b"", given, creates(flags))?.open(flags, mode)?;
+        Ok(sys::lowest(file).into())
+    })
+}
+
+#[inline(never)]
+fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     let path = shm::path_of_shm_open(given);
     let Some(name) = path.as_ref().and_then(|path| shm::locate(Name::new(path.c_str()))) else {
         return native(flags).map(Descriptor::from);

@@ -1,5 +1,6 @@
 //! `statfs` and `statvfs`. Room is reported only to those who can use it.
 
+use crate::Errno;
 use crate::format::without_deleted;
 pub use crate::policy::askers::Call;
 use crate::policy::askers::{self, Signs};
@@ -42,6 +43,17 @@ pub enum Subject<'a> {
 pub(super) fn note_opening(path: &CStr) {
     if sys::mentions(path, askers::VLLM_MODULE) && askers::is_vllm_module(path.to_bytes()) {
         HAS_IMPORTED_VLLM.store(true, Relaxed);
+    }
+}
+
+/// For `statvfs` of a `/dev/shm` that is read-only or missing: the path to describe instead, as having no room.
+/// Python puts shared arrays there unless it is told so, and does not expect the call to fail.
+#[inline]
+pub fn in_place_of_unusable(path: &CStr) -> Option<&'static CStr> {
+    match (path == shm::PATH && !sys::is_inert()).then(room::in_shm)? {
+        Err(Errno::ROFS) => Some(shm::PATH),
+        Err(Errno::NOENT) => Some(c"/"),
+        _ => None,
     }
 }
 

@@ -12,6 +12,7 @@ use crate::shm::descriptors::Facts;
 use crate::shm::{self, InShm, KernelPath, Link, ShmFile, room};
 use crate::sys::text::{Escaped, Size, Why};
 use crate::sys::{self, Memory};
+use core::ffi::CStr;
 use core::fmt::Display;
 use rustix::fd::AsFd;
 use rustix::fs;
@@ -194,6 +195,21 @@ pub fn failed_attach(name: InShm, link: &Link, errno: Errno) {
 /// No name can be made in `/dev/shm`.
 pub fn unusable_shm(_: InShm, errno: Errno) {
     warning_once!("segments need their names in /dev/shm ({}): mount a writable tmpfs of any size there", Why(errno));
+}
+
+/// `/dev/shm` takes no names, and the folder that should stand in for it cannot be made.
+pub fn no_stand_in(name: InShm, folder: &CStr, errno: Errno) {
+    let folder = Escaped(folder.to_bytes());
+    warning_once!("{name} cannot be made, and neither can {folder} ({}). Make /dev/shm or /tmp writable", Why(errno));
+}
+
+/// That folder is there, and somebody else controls it.
+pub fn unsafe_stand_in(name: InShm, folder: &CStr) {
+    let folder = Escaped(folder.to_bytes());
+    warning_once!(
+        "{name} cannot be kept in {folder}, which has to be a sticky folder of root's or of this user's. \
+         Remove that, and if several users need it, have root run: mkdir -m 1777 {folder}"
+    );
 }
 
 /// A name cannot be made, because a dead link that we may not remove has it.

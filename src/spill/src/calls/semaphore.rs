@@ -1,0 +1,81 @@
+//! Named semaphores. They are glibc's wherever `/dev/shm` works, and otherwise files in the stand-in folder.
+
+use super::stand_in::{StandIn, note_shm_works};
+use crate::sys::text::{Text, text};
+use crate::sys::{self, Origin, SharedPages};
+use crate::{Errno, Result, shm};
+use core::ffi::CStr;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+
+/// The bytes of a `sem_t`, which is at most 32 long.
+pub type Semaphore = [u8; 32];
+
+static OPEN: SharedPages = SharedPages::new();
+
+/// The two C libraries lay a semaphore out differently, so they must not meet in one.
+fn prefix() -> &'static [u8] {
+    if Origin::get().is_musl() { b"msem" } else { b"sem." }
+}
+
+/// `sem_open`, which returns an address. `new` gives the bytes of a semaphore with the first value.
+#[inline]
+pub fn open(
+    given: &CStr,
+    flags: OFlags,
+    mode: Mode,
+    native: Result<usize>,
+    new: &dyn Fn() -> Result<Semaphore>,
+) -> Result<usize> {
+    native.inspect(|_| note_shm_works()).or_else(|errno| {
+        let name = StandIn::after(errno, prefix(), given, flags.contains(OFlags::CREATE))?;
+        let file = open_or_create(&name, flags, mode, new)?;
+        let about = fs::fstat(&file)?;
+        // A mapping past the end would be a SIGBUS.
+        if !sys::is_regular(&about) || (about.st_size as usize) < size_of::<Semaphore>() {
+            return Err(Errno::INVAL);
+        }
+        OPEN.map(file.as_fd(), shm::identity(&about).0)
+    })
+}
+
+fn open_or_create(name: &StandIn, flags: OFlags, mode: Mode, new: &dyn Fn() -> Result<Semaphore>) -> Result<OwnedFd> {
+    let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
+    loop {
+        match (!is_exclusive).then(|| name.open(OFlags::RDWR, Mode::empty())) {
+            None | Some(Err(Errno::NOENT)) if flags.contains(OFlags::CREATE) => {}
+            opened => return opened.unwrap_or(Err(Errno::NOENT)),
+        }
+        match create(name, mode, &new()?) {
+            Err(Errno::EXIST) if !is_exclusive => {}
+            made => return made,
+        }
+    }
+}
+
+/// The file gets its name only when it is whole.
+fn create(name: &StandIn, mode: Mode, semaphore: &Semaphore) -> Result<OwnedFd> {
+    let draft: Text<40> = text!("{}{:x}", shm::HIDDEN, sys::random());
+    let file =
+        fs::openat(&name.folder, draft.c_str(), OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
+    let named = match rustix::io::write(&file, semaphore) {
+        Ok(len) if len == semaphore.len() => {
+            fs::linkat(&name.folder, draft.c_str(), &name.folder, name.entry.c_str(), AtFlags::empty())
+        }
+        written => written.and(Err(Errno::NOSPC)),
+    };
+    let _ = fs::unlinkat(&name.folder, draft.c_str(), AtFlags::empty());
+    named.map(|()| file)
+}
+
+/// `sem_close`.
+#[inline]
+pub fn close(address: usize, native: impl FnOnce() -> Result<()>) -> Result<()> {
+    if OPEN.unmap(address) { Ok(()) } else { native() }
+}
+
+/// `sem_unlink`, after glibc has tried.
+#[inline]
+pub fn unlink(given: &CStr, native: Result<()>) -> Result<()> {
+    native.or_else(|errno| StandIn::after(errno, prefix(), given, false)?.unlink())
+}

@@ -1,0 +1,95 @@
+//! Where `/dev/shm` is missing or read-only, as on AWS Lambda, the names of `shm_open` and `sem_open` are plain
+//! files in a stand-in folder. glibc is always tried first.
+
+use crate::report::advice;
+use crate::shm::{self, InShm, Name, room};
+use crate::sys::text::Text;
+use crate::{Errno, Result, sys};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+
+/// Every process must choose the same, so it does not follow `TMPDIR`.
+const FOLDER: &CStr = c"/tmp/.shmspill-shm";
+const MODE: Mode = Mode::from_raw_mode(0o1777);
+
+static SHM_WORKS: AtomicBool = AtomicBool::new(false);
+
+/// A name in the stand-in folder.
+pub struct StandIn {
+    /// The open folder.
+    pub folder: OwnedFd,
+    /// The name's file.
+    pub entry: Text<256>,
+}
+
+/// Notes that a call has just written to `/dev/shm`, so that no later failure needs a second look.
+pub fn note_shm_works() {
+    SHM_WORKS.store(true, Relaxed);
+}
+
+impl StandIn {
+    /// Finds the stand-in for a name on which glibc has failed with `errno`. If there is to be none, it fails
+    /// the same way. `prefix` goes before the name, and the folder is made if the call `creates`.
+    #[inline(never)]
+    pub fn after(errno: Errno, prefix: &[u8], given: &CStr, creates: bool) -> Result<Self> {
+        // glibc before 2.34 says ENOSYS if it finds no tmpfs at all.
+        if !matches!(errno, Errno::NOENT | Errno::ROFS | Errno::NOSYS) || SHM_WORKS.load(Relaxed) {
+            return Err(errno);
+        }
+        match room::in_shm() {
+            Err(Errno::NOENT | Errno::ROFS) => {}
+            Ok(_) => {
+                note_shm_works();
+                return Err(errno);
+            }
+            Err(_) => return Err(errno),
+        }
+        let path = shm::path_of_shm_open(given).ok_or(if errno == Errno::NOSYS { Errno::INVAL } else { errno })?;
+        let name = shm::locate(Name::new(path.c_str())).ok_or(errno)?;
+        let mut entry = Text::of(prefix);
+        entry.push(name.split().1);
+        if entry.is_cut() {
+            return Err(Errno::NAMETOOLONG);
+        }
+        // A read-only /dev/shm may have the name, and one name must not get two memories.
+        if sys::with_path(&[shm::PREFIX, entry.bytes()], |path| fs::lstat(path)).is_ok() {
+            return Err(errno);
+        }
+        Ok(Self { folder: open_folder(name, creates)?, entry })
+    }
+
+    /// Opens its file, as `shm_open` does.
+    pub fn open(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        fs::openat(&self.folder, self.entry.c_str(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
+    }
+
+    /// Removes it, as `shm_unlink` does.
+    pub fn unlink(&self) -> Result<()> {
+        let removed = fs::unlinkat(&self.folder, self.entry.c_str(), AtFlags::empty());
+        removed.map_err(|errno| if errno == Errno::PERM { Errno::ACCESS } else { errno })
+    }
+}
+
+/// Anybody can plant something under the folder's name. Its owner could then replace every name in it.
+fn open_folder(name: InShm, creates: bool) -> Result<OwnedFd> {
+    let open = || fs::open(FOLDER, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+    let folder = match open() {
+        Err(Errno::NOENT) if creates => match fs::mkdir(FOLDER, MODE) {
+            // The umask may have taken some of the mode.
+            Ok(()) => fs::chmod(FOLDER, MODE).and_then(|()| open()),
+            Err(Errno::EXIST) => open(),
+            failed => failed.inspect_err(|&errno| advice::no_stand_in(name, FOLDER, errno)).and_then(|()| open()),
+        },
+        opened => opened,
+    }?;
+    let about = fs::fstat(&folder)?;
+    let mode = Mode::from_raw_mode(about.st_mode);
+    let keeps_names_safe = mode.contains(Mode::SVTX) || !mode.intersects(Mode::WGRP | Mode::WOTH);
+    if sys::is_folder(&about) && [0, sys::user()].contains(&about.st_uid) && keeps_names_safe {
+        return Ok(folder);
+    }
+    advice::unsafe_stand_in(name, FOLDER);
+    Err(Errno::ACCESS)
+}
