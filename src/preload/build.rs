@@ -18,6 +18,8 @@ fn main() {
 
     // An undefined symbol would otherwise surface at load, and stop every process in the container.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--no-undefined");
+    // Under musl, a keeper is this library run as a program.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-e,_start");
     // The Python module finds the loaded library by this name, whatever its file is called.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libshmspill.so");
 }

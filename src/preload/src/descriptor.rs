@@ -4,7 +4,7 @@
 
 use crate::convert::{check, fd, missing};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
-use libc::{aiocb, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
+use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use spill::calls::attributes::change_owner_of_open;
 use spill::calls::descriptor::{self as logic, note_use_by_libc};
 use spill::calls::{Descriptor, pass};
@@ -77,15 +77,16 @@ unsafe fn note_sending(message: *const msghdr) {
         let Some(message) = message.as_ref().filter(|it| logic::may_have_records() && !it.msg_control.is_null()) else {
             return;
         };
-        let (end, mut header) = (message.msg_control.addr() + message.msg_controllen, libc::CMSG_FIRSTHDR(message));
-        while !header.is_null() {
-            let (control, numbers) = (header.read_unaligned(), libc::CMSG_DATA(header).cast::<c_int>());
-            if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
-                let bytes = header.addr().saturating_add(control.cmsg_len).min(end).saturating_sub(numbers.addr());
-                (0..bytes / size_of::<c_int>())
-                    .for_each(|at| logic::note_sending(fd(numbers.add(at).read_unaligned())));
+        // musl has 32 bits for each length, and may leave the rest of the word unset.
+        let length = |word: usize| word as u32 as usize;
+        let mut rest = core::slice::from_raw_parts(message.msg_control.cast::<u8>(), length(message.msg_controllen));
+        while let Some((header, _)) = rest.split_first_chunk::<{ size_of::<cmsghdr>() }>() {
+            let header: cmsghdr = core::mem::transmute(*header);
+            let Some(data) = rest.get(size_of::<cmsghdr>()..length(header.cmsg_len)) else { return };
+            if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                data.as_chunks().0.iter().for_each(|&number| logic::note_sending(fd(c_int::from_ne_bytes(number))));
             }
-            header = libc::CMSG_NXTHDR(message, header);
+            rest = rest.get(length(header.cmsg_len).next_multiple_of(8)..).unwrap_or_default();
         }
     }
 }

@@ -5,7 +5,6 @@ use core::ffi::{CStr, c_char, c_int};
 use rustix::fs::Stat;
 use spill::calls::walk as logic;
 
-const FTW_F: c_int = 0;
 const FTW_CHDIR: c_int = 4;
 
 /// `ftw`'s function lacks the last argument, which on both processors does no harm. It points to
@@ -34,12 +33,14 @@ unsafe extern "C" fn visit<const IS_IN_FOLDER: bool>(
     kind: c_int,
     place: *const c_int,
 ) -> c_int {
+    // The kind of a plain file.
+    let ftw_f = c_int::from(spill::calls::is_musl());
     // SAFETY: glibc passes valid arguments, and we get back the function that `walk` gave.
     unsafe {
         let reachable = CStr::from_ptr(if IS_IN_FOLDER { path.add(*place as usize) } else { path });
         logic::visit(libc::pthread_self() as usize, CStr::from_ptr(path), reachable, |visitor, file| {
             let visitor = core::mem::transmute::<usize, Visitor>(visitor);
-            file.map_or_else(|| visitor(path, about, kind, place), |file| visitor(path, file, FTW_F, place))
+            file.map_or_else(|| visitor(path, about, kind, place), |file| visitor(path, file, ftw_f, place))
         })
     }
 }

@@ -30,6 +30,11 @@ pub use crate::shm::Name;
 pub use crate::shm::descriptors::pass;
 pub use crate::sys::{Descriptor, system_call};
 
+/// Whether the C library is musl, some of whose constants differ.
+pub fn is_musl() -> bool {
+    crate::sys::Origin::get().is_musl()
+}
+
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn at_load(is_first_copy: bool) {
     crate::keeper::take_over_if_asked();

@@ -1,4 +1,5 @@
-//! Starting a keeper: `LD_PRELOAD=this ld.so libm.so.6`, with the constructor taking over.
+//! Starting a keeper: `LD_PRELOAD=this ld.so libm.so.6`, with the constructor taking over. musl has no
+//! such library, so its loader runs this one as the program.
 
 use super::KeeperDir;
 use super::wait::wait_readable;
@@ -18,25 +19,24 @@ const ORDERS: &CStr = c"_SHMSPILL_KEEPER";
 const PATIENCE: Duration = Duration::from_secs(4);
 const SLOW: Duration = Duration::from_millis(100);
 
-/// Starts a keeper, and waits until it listens. Fails with ELIBBAD on musl.
+/// Starts a keeper, and waits until it listens.
 #[inline(never)]
 pub(super) fn start(scope: u64) -> Result<KeeperDir> {
     let (origin, id) = (Origin::get(), KeeperId { scope, token: sys::random() });
-    if origin.is_musl() {
-        return Err(Errno::LIBBAD);
-    }
     let library = origin.open_library()?;
     let (listening, report) = pipe_with(PipeFlags::CLOEXEC)?;
 
     // By descriptor, since LD_PRELOAD cannot hold a path with a space or a colon.
-    let preload: Text<48> = text!("LD_PRELOAD=/proc/self/fd/{}", library.as_raw_fd());
+    let path: Text<32> = text!("/proc/self/fd/{}", library.as_raw_fd());
+    let preload: Text<48> = if origin.is_musl() { text!("LD_PRELOAD=") } else { text!("LD_PRELOAD={path}") };
     let mut orders = Text::<80>::of(ORDERS.to_bytes());
     orders.append(format_args!("=1:{}:{id}", report.as_raw_fd()));
     let libraries = Text::<512>::of(split_path(origin.libc.to_bytes()).0);
     let mut libm = libraries.clone();
     libm.push(b"libm.so.6");
 
-    let arguments = [c"shmspill-keeper", c"--library-path", libraries.c_str(), libm.c_str()];
+    let program = if origin.is_musl() { path.c_str() } else { libm.c_str() };
+    let arguments = [c"shmspill-keeper", c"--library-path", libraries.c_str(), program];
     let pid = sys::spawn_detached(
         origin.loader,
         arguments,

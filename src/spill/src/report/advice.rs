@@ -58,7 +58,6 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
     with_remedy(file, &|name, remedy| match (refusal, no_memfd, remedy) {
         (.., Err(why)) | (Refusal::Stays(why), ..) => stays(name, why),
         (Refusal::NoMemory | Refusal::NoDescriptors, ..) => could_not_grow(size, refusal),
-        (_, Some(Errno::LIBBAD), _) => uses_musl(name),
         (_, Some(Errno::CHILD), _) => has_yet_to_fork(name),
         (_, Some(errno), Ok(remedy)) => warning_once!(
             "/dev/shm has no room for {name} ({}): memfd needs /proc, memfd_create and a keeper process ({}). \
@@ -143,7 +142,6 @@ fn could_not_grow(size: u64, refusal: Refusal) {
 pub fn no_backing(name: InShm, errno: Errno) {
     match errno {
         Errno::MFILE | Errno::NFILE => out_of_descriptors(),
-        Errno::LIBBAD => uses_musl(&name),
         Errno::CHILD => has_yet_to_fork(&name),
         _ => warning_once!(
             "{name} stays in /dev/shm: memfd needs /proc, memfd_create and a keeper process ({}). \
@@ -151,13 +149,6 @@ pub fn no_backing(name: InShm, errno: Errno) {
             Why(errno)
         ),
     }
-}
-
-fn uses_musl(name: &dyn Display) {
-    warning_once!(
-        "{name} stays in /dev/shm: this program uses musl, where the keeper process cannot start. \
-         Set SHMSPILL_DIR to a tmpfs folder, or use an image with glibc"
-    );
 }
 
 fn has_yet_to_fork(name: &dyn Display) {

@@ -47,7 +47,7 @@ impl Origin {
         Self { library, libc, loader }
     }
 
-    /// Whether the C library is musl, whose loader cannot start a keeper.
+    /// Whether the C library is musl.
     pub fn is_musl(&self) -> bool {
         split_path(self.loader.to_bytes()).1.starts_with(b"ld-musl")
     }
