@@ -72,7 +72,16 @@ const FAMILIES: &[Family] = &[
     // Open MPI
     Family {
         shm_open: &["vader_segment.*", "sm_segment.*", "osc_sm.*", "osc_rdma.*", "open_mpi.*"],
-        open: &["vader_segment.*.*.[0-9]*", "sm_segment.*.*.[0-9]*", "osc_sm.*.*.[0-9]*", "osc_rdma.*.*.[0-9]*"],
+        open: &[
+            "vader_segment.*.*.[0-9]*",
+            "sm_segment.*.*.[0-9]*",
+            "osc_sm.*.*.[0-9]*",
+            "osc_rdma.*.*.[0-9]*",
+            "osc_ucx.*.*.[0-9]*",
+            "xhc_shmem_seg.[0-9]*.*:[0-9]*",
+            "acoll_coll_shmem_seg.[0-9]*.*:[0-9]*",
+            "shmem_job_[0-9]*_pe_[0-9]*",
+        ],
         usage: Usage::SIZED_FIRST,
         ..ROW
     },
