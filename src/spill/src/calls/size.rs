@@ -182,7 +182,9 @@ impl Allocation<'_> {
     }
 
     fn after_refusal(&self, file: &ShmFile, refusal: Refusal, has_tried_in_place: bool) -> Result<()> {
-        match if has_tried_in_place { Err(Errno::NOSPC) } else { self.in_place(file) } {
+        // NCCL's pages need the same memory in /dev/shm, and it pins them, so swap would not help.
+        let would_be_killed = refusal == Refusal::NoMemory && file.usage.contains(Usage::DIES_WITH_CREATOR);
+        match if has_tried_in_place || would_be_killed { Err(Errno::NOSPC) } else { self.in_place(file) } {
             Err(Errno::NOSPC | Errno::NOMEM) => advice::could_not_move(file, self.growth.end, refusal),
             outcome => return outcome,
         }
