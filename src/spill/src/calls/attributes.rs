@@ -9,7 +9,7 @@ use crate::moving::flags;
 use crate::shm::descriptors::{self, births::ALL_DESCRIPTORS};
 use crate::shm::{InShm, Link, Name};
 use crate::sys::Descriptor;
-use crate::{Errno, Result, sys};
+use crate::{Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags};
@@ -70,7 +70,7 @@ pub fn change_owner_of_open<T>(fd: Descriptor, native: impl FnOnce() -> Result<T
 #[inline]
 fn act(name: Name, inside: Option<InShm>, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
     inside.and_then(|name| act_if_spilled(name, on_file)).unwrap_or_else(|| match native() {
-        Err(errno) if follows && (errno == Errno::ACCESS || errno == Errno::NOENT && inside.is_some()) => {
+        Err(errno) if follows && links::may_have_hit_ours(name, errno) => {
             links::follow(name, &mut |name| act_if_spilled(name, on_file)).unwrap_or(Err(errno))
         }
         done => done,

@@ -2,6 +2,7 @@
 
 use super::spelling;
 use crate::format::Target;
+use crate::process::settings;
 use crate::shm::{self, InShm, Link, Name};
 use crate::sys::LongPath;
 use crate::sys::text::split_path;
@@ -45,6 +46,14 @@ pub fn resolve<T>(path: &CStr, finish: impl Fn(&CStr, &[u8]) -> T) -> Option<T> 
 #[inline(never)]
 fn is_alive(name: InShm) -> bool {
     fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::is_gone(&link))
+}
+
+/// Whether a native call may have failed on one of our links, which the kernel can follow only for the keeper's own
+/// user and container. Paths that do not exist are common, so those are looked at only with a reason.
+#[inline]
+pub(super) fn may_have_hit_ours(name: Name, errno: Errno) -> bool {
+    matches!(errno, Errno::ACCESS | Errno::LOOP)
+        || errno == Errno::NOENT && (settings::lists_names() || spelling::may_lead_to_shm(name))
 }
 
 /// Whether a path ends in a symbolic link, of anybody's.

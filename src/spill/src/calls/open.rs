@@ -8,7 +8,6 @@ use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
 use super::{adoption, links, space, spelling};
 use crate::policy::families::CreatedBy;
-use crate::process::settings;
 use crate::shm::descriptors::Opened;
 use crate::shm::descriptors::births::Moment;
 use crate::shm::{self, InShm, Name};
@@ -84,11 +83,7 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
         (Ok(_), _) if opens_link && spelling::locate_link(name).is_some() => Outcome::Again,
         (Ok(fd), Some(at)) => adopt(name, fd, flags, at),
         (Ok(fd), None) => Outcome::Done(Ok(fd.into())),
-        // The kernel follows our link only for the keeper's own user and container.
-        (Err(errno @ (Errno::LOOP | Errno::ACCESS)), _) => open_through_links(name, flags, mode, errno),
-        (Err(Errno::NOENT), _) if at.is_some() || settings::lists_names() => {
-            open_through_links(name, flags, mode, Errno::NOENT)
-        }
+        (Err(errno), _) if links::may_have_hit_ours(name, errno) => open_through_links(name, flags, mode, errno),
         (Err(errno), _) => Outcome::Done(Err(errno)),
     }
 }

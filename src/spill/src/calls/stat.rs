@@ -90,8 +90,7 @@ pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Opti
         Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
         // The kernel may have followed one of our links to a spill file, or failed to follow one.
         Ok(Some((FileType::RegularFile, 1))) => follows && (settings::has_folders() || spelling::may_lead_to_shm(name)),
-        Err(Errno::NOENT) => follows && (settings::lists_names() || spelling::may_lead_to_shm(name)),
-        Err(Errno::ACCESS) => follows,
+        Err(errno) => follows && links::may_have_hit_ours(name, errno),
         _ => false,
     };
     is_doubtful.then(|| look_again(name, follows, answer.map(A::diskless)))?

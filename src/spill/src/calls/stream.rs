@@ -1,6 +1,6 @@
 //! glibc's streams. Their own `open`, `write` and `close` are inside glibc, and out of the hooks' reach.
 
-use super::{adoption, bytes, descriptor, open};
+use super::{adoption, bytes, descriptor, links, open};
 use crate::shm::Name;
 use crate::shm::descriptors::births::Moment;
 use crate::shm::descriptors::{self, Facts, Opened};
@@ -36,11 +36,11 @@ pub fn fopen<S: Stream>(
     // `fdopen` would ignore a character set.
     let may_wrap = !mode.to_bytes().contains(&b',');
     if !may_wrap || open::locate(name, flags).is_none() {
-        let (at, stream) = (Moment::now(), native()?);
-        if adopt(name, &stream, flags, at) || !may_wrap {
-            return Ok(stream);
+        match (Moment::now(), native()) {
+            (at, Ok(stream)) if !adopt(name, &stream, flags, at) && may_wrap => stream.close(),
+            (_, Err(errno)) if may_wrap && links::may_have_hit_ours(name, errno) && links::is_link(name) => {}
+            (_, opened) => return opened,
         }
-        stream.close();
     }
     let fd = open::open(name, flags, NEW_FILE, native_open)?;
     if flags.contains(OFlags::APPEND | OFlags::WRONLY) {
