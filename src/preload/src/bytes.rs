@@ -34,6 +34,7 @@ hooks! {
         or_call libc::SYS_pwritev => |same, _| writing(to, None, same);
     fn [pwritev2, pwritev64v2](to: c_int, from: Data, count: c_int, at: off_t, flags: c_int) -> isize,
         or raw!(SYS_pwritev2, to, from, count, at, 0, flags) => |same, _| writing(to, None, same);
+    fn [backtrace_symbols_fd](frames: Data, count: c_int, to: c_int) -> (), or_late () => |same, _| pass(fd(to), same);
 
     fn [sendfile, sendfile64](to: c_int, from: c_int, at: *mut off_t, len: usize) -> isize,
         or_call libc::SYS_sendfile => |same, _| bytes::transfer(fd(from), fd(to), || check(same())).unwrap_or(-1);
