@@ -36,8 +36,10 @@ hooks! {
     fn [truncate, truncate64](path: Path, len: off_t) -> c_int, or_call libc::SYS_truncate
         => |_, with| following(attributes::truncate, path, |path| with(path, len));
 
-    fn [utime, utimes](path: Path, times: Any) -> c_int, or_late missing() => |_, with| following(change, path, |path| with(path, times));
-    fn [lutimes](path: Path, times: Any) -> c_int, or_late missing() => |same, _| on_link(change, path, same, |path| utimes(path, times));
+    fn [utime, utimes](path: Path, times: Any) -> c_int,
+        or_late missing() => |_, with| following(change, path, |path| with(path, times));
+    fn [lutimes](path: Path, times: Any) -> c_int,
+        or_late missing() => |same, _| on_link(change, path, same, |path| utimes(path, times));
     fn [utimensat](at: c_int, path: Path, times: Any, flags: c_int) -> c_int, or_late missing()
         => |_, with| relative(change, at, path, flags, |path, flags| with(at, path, times, flags));
     fn [futimesat](at: c_int, path: Path, times: Any) -> c_int, or_late missing()

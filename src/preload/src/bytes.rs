@@ -8,6 +8,8 @@ use spill::calls::{bytes, pass};
 
 /// A buffer, or an array of `struct iovec`.
 type Data = *mut c_void;
+/// Null means the descriptor's own.
+type Offset = *mut u64;
 
 hooks! {
     fn [read](from: c_int, to: Data, len: usize) -> isize, or_call libc::SYS_read => |same, _| pass(fd(from), same);
@@ -26,8 +28,10 @@ hooks! {
     fn [lseek, lseek64](file: c_int, offset: off_t, whence: c_int) -> off_t,
         or_call libc::SYS_lseek => |same, _| pass(fd(file), same);
 
-    fn [write](to: c_int, from: Data, len: usize) -> isize, or_call libc::SYS_write => |same, _| writing(to, Some(len), same);
-    fn [writev](to: c_int, from: Data, count: c_int) -> isize, or_call libc::SYS_writev => |same, _| writing(to, None, same);
+    fn [write](to: c_int, from: Data, len: usize) -> isize,
+        or_call libc::SYS_write => |same, _| writing(to, Some(len), same);
+    fn [writev](to: c_int, from: Data, count: c_int) -> isize,
+        or_call libc::SYS_writev => |same, _| writing(to, None, same);
     fn [pwrite, pwrite64](to: c_int, from: Data, len: usize, at: off_t) -> isize,
         or_call libc::SYS_pwrite64 => |same, _| writing(to, Some(len), same);
     fn [pwritev, pwritev64](to: c_int, from: Data, count: c_int, at: off_t) -> isize,
@@ -38,16 +42,18 @@ hooks! {
 
     fn [sendfile, sendfile64](to: c_int, from: c_int, at: *mut off_t, len: usize) -> isize,
         or_call libc::SYS_sendfile => |same, _| bytes::transfer(fd(from), fd(to), || check(same())).unwrap_or(-1);
-    fn [splice](from: c_int, from_at: *mut u64, to: c_int, to_at: *mut u64, len: usize, flags: c_uint) -> isize,
+    fn [splice](from: c_int, from_at: Offset, to: c_int, to_at: Offset, len: usize, flags: c_uint) -> isize,
         or_call libc::SYS_splice => |same, _| bytes::transfer(fd(from), fd(to), || check(same())).unwrap_or(-1);
-    fn [copy_file_range](from: c_int, from_at: *mut u64, to: c_int, to_at: *mut u64, len: usize, flags: c_uint) -> isize,
+    fn [copy_file_range](from: c_int, from_at: Offset, to: c_int, to_at: Offset, len: usize, flags: c_uint) -> isize,
         or_call libc::SYS_copy_file_range
         => |same, _| answer(|| match bytes::transfer(fd(from), fd(to), || check(same())) {
             Err(Errno::XDEV) => {
                 let mut offsets = [from_at, to_at].map(|at| at.as_ref().copied());
                 let [from_offset, to_offset] = offsets.each_mut().map(Option::as_mut);
                 let copied = bytes::copy_range((fd(from), from_offset), (fd(to), to_offset), len);
-                [from_at, to_at].into_iter().zip(offsets).for_each(|(at, offset)| offset.into_iter().for_each(|offset| *at = offset));
+                for (at, offset) in [from_at, to_at].into_iter().zip(offsets) {
+                    offset.inspect(|&offset| *at = offset);
+                }
                 copied
             }
             other => other,

@@ -29,11 +29,8 @@ fn errno_place() -> *mut c_int {
 #[inline]
 pub fn check<T: Returned>(result: T) -> Result<T> {
     // SAFETY: glibc gives each thread a valid errno.
-    if result == T::FAILED {
-        Err(Errno::from_raw_os_error(unsafe { *errno_place() }.clamp(1, 4095)))
-    } else {
-        Ok(result)
-    }
+    let errno = || unsafe { *errno_place() }.clamp(1, 4095);
+    if result == T::FAILED { Err(Errno::from_raw_os_error(errno())) } else { Ok(result) }
 }
 
 /// Fails as C does.
@@ -65,7 +62,7 @@ pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize
 /// As for that call.
 #[cold]
 #[inline(never)]
-pub unsafe fn stand_in<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
+pub unsafe fn in_place_of_libc<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
     use libc::{
         SYS_fcntl, SYS_openat, SYS_read, SYS_readv, SYS_sendmmsg, SYS_sendmsg, SYS_splice, SYS_write, SYS_writev,
     };
@@ -99,13 +96,16 @@ pub fn status(work: impl FnOnce() -> Result<()>) -> c_int {
     answer(|| work().map(|()| 0))
 }
 
+/// Runs `work`, and leaves errno as it was.
 #[inline]
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     let place = errno_place();
     // SAFETY: as above.
     unsafe {
         let before = *place;
-        (work(), *place = before).0
+        let result = work();
+        *place = before;
+        result
     }
 }
 

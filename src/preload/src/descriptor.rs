@@ -1,6 +1,7 @@
 //! The calls that copy, close, lock, send or change a descriptor.
 //!
-//! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives as a fixed one would.
+//! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives
+//! as a fixed one would.
 
 use crate::convert::{check, fd, missing};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
@@ -12,7 +13,8 @@ use spill::calls::{Descriptor, pass};
 hooks! {
     fn [close](file: c_int) -> c_int, or_call libc::SYS_close => |same, _| logic::close(fd(file), same);
     fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
-        or_call libc::SYS_close_range => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
+        or_call libc::SYS_close_range
+        => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
     fn [closefrom](first: c_int) -> (),
         or_late drop::<c_int>(raw!(SYS_close_range, first.max(0), u32::MAX, 0))
         => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
@@ -29,21 +31,28 @@ hooks! {
             libc::F_SETLK | libc::F_SETLKW => logic::lock(fd(file), same),
             _ => pass(fd(file), same),
         };
-    fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int, or_call libc::SYS_ioctl => |same, _| pass(fd(file), same);
+    fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int,
+        or_call libc::SYS_ioctl => |same, _| pass(fd(file), same);
 
     fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| pass(fd(file), same);
-    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int, or_late missing() => |same, _| logic::lock(fd(file), same);
+    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int,
+        or_late missing() => |same, _| logic::lock(fd(file), same);
 
     fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| pass(fd(file), same);
     fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown
         => |same, _| change_owner_of_open(fd(file), || check(same())).unwrap_or(-1);
-    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int, or_late missing() => |same, _| pass(fd(file), same);
+    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int,
+        or_late missing() => |same, _| pass(fd(file), same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int,
         or_call libc::SYS_fsetxattr => |same, _| pass(fd(file), same);
-    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int, or_call libc::SYS_fremovexattr => |same, _| pass(fd(file), same);
+    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int,
+        or_call libc::SYS_fremovexattr => |same, _| pass(fd(file), same);
 
     fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize,
-        or_call libc::SYS_sendmsg => |same, _| (note_sending(message), same()).1;
+        or_call libc::SYS_sendmsg => |same, _| {
+            note_sending(message);
+            same()
+        };
     fn [sendmmsg](socket: c_int, messages: *const mmsghdr, count: c_uint, flags: c_int) -> c_int,
         or_call libc::SYS_sendmmsg => |same, _| {
             let count = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as u32) };
@@ -53,9 +62,15 @@ hooks! {
 
     // glibc's own threads do the work.
     fn [aio_read, aio_read64, aio_write, aio_write64](request: *const aiocb) -> c_int,
-        or_rare missing() => |same, _| (note_request(request), same()).1;
-    fn [lio_listio, lio_listio64](mode: c_int, requests: *const *const aiocb, count: c_int, event: *mut c_void) -> c_int,
-        or_rare missing() => |same, _| ((0..count.max(0) as usize).for_each(|at| note_request(*requests.add(at))), same()).1;
+        or_rare missing() => |same, _| {
+            note_request(request);
+            same()
+        };
+    fn [lio_listio, lio_listio64](mode: c_int, requests: *const *const aiocb, count: c_int, event: usize) -> c_int,
+        or_rare missing() => |same, _| {
+            (0..count.max(0) as usize).for_each(|at| note_request(*requests.add(at)));
+            same()
+        };
 }
 
 #[inline]

@@ -27,11 +27,15 @@ hooks! {
                 break error;
             }
         };
-    fn [closedir](stream: *mut DIR) -> c_int, or_late missing() => |same, _| (logic::note_closing(stream.addr()), same()).1;
+    fn [closedir](stream: *mut DIR) -> c_int, or_late missing() => |same, _| {
+        logic::note_closing(stream.addr());
+        same()
+    };
 
     fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int, or_late missing()
         => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None)).unwrap_or_else(same);
-    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int, or_late missing()
+    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int,
+        or_late missing()
         => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None)).unwrap_or_else(same);
 }
 

@@ -10,15 +10,19 @@ use rustix::mm::{MapFlags, ProtFlags};
 use spill::Errno;
 use spill::calls::map::{self as logic, Mapping};
 
+type Address = *mut c_void;
+
 hooks! {
-    fn [mmap, mmap64](at: *mut c_void, len: usize, access: c_int, flags: c_int, file: c_int, offset: off_t) -> *mut c_void,
+    fn [mmap, mmap64](at: Address, len: usize, access: c_int, flags: c_int, file: c_int, offset: off_t) -> Address,
         or_call libc::SYS_mmap => |_, with| {
-            let (protection, flags) = (ProtFlags::from_bits_retain(access as u32), MapFlags::from_bits_retain(flags as u32));
+            let protection = ProtFlags::from_bits_retain(access as u32);
+            let flags = MapFlags::from_bits_retain(flags as u32);
             logic::map(fd(file), Mapping { address: at.addr(), len, protection, flags, offset }, |better| {
                 with(at.with_addr(better.address), len, access, better.flags.bits() as c_int, file, offset)
             })
         };
-    fn [munmap](at: *mut c_void, len: usize) -> c_int, or_call libc::SYS_munmap => |same, with| answer(|| match check(same()) {
+    fn [munmap](at: Address, len: usize) -> c_int,
+        or_call libc::SYS_munmap => |same, with| answer(|| match check(same()) {
         Err(Errno::INVAL) => check(with(at, logic::rounded_length(at.addr(), len).ok_or(Errno::INVAL)?)),
         result => result,
     });

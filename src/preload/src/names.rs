@@ -13,16 +13,21 @@ hooks! {
         => |same, _| changing(same, |same| logic::unlink(name(AT_FDCWD, path), same));
     fn [unlinkat](at: c_int, path: Path, flags: c_int) -> c_int, or_call libc::SYS_unlinkat
         => |same, _| changing(same, |same| logic::unlink(name(at, path), same));
-    fn [remove](path: Path) -> c_int, or_late missing() => |same, _| changing(same, |same| logic::unlink(name(AT_FDCWD, path), same));
+    fn [remove](path: Path) -> c_int,
+        or_late missing() => |same, _| changing(same, |same| logic::unlink(name(AT_FDCWD, path), same));
     fn [shm_unlink](given: Path) -> c_int, or shm_unlink_without_librt(given)
         => |same, _| changing(same, |same| logic::shm_unlink(string(given).unwrap_or_default(), same));
 
     fn [rename](from: Path, to: Path) -> c_int, or raw!(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0)
         => |same, _| changing(same, |same| logic::rename(name(AT_FDCWD, from), name(AT_FDCWD, to), false, same));
-    fn [renameat](from_at: c_int, from: Path, to_at: c_int, to: Path) -> c_int, or raw!(SYS_renameat2, from_at, from, to_at, to, 0)
+    fn [renameat](from_at: c_int, from: Path, to_at: c_int, to: Path) -> c_int,
+        or raw!(SYS_renameat2, from_at, from, to_at, to, 0)
         => |same, _| changing(same, |same| logic::rename(name(from_at, from), name(to_at, to), false, same));
-    fn [renameat2](from_at: c_int, from: Path, to_at: c_int, to: Path, flags: c_uint) -> c_int, or_call libc::SYS_renameat2
-        => |same, _| changing(same, |same| logic::rename(name(from_at, from), name(to_at, to), flags & libc::RENAME_EXCHANGE != 0, same));
+    fn [renameat2](from_at: c_int, from: Path, to_at: c_int, to: Path, flags: c_uint) -> c_int,
+        or_call libc::SYS_renameat2
+        => |same, _| changing(same, |same| {
+            logic::rename(name(from_at, from), name(to_at, to), flags & libc::RENAME_EXCHANGE != 0, same)
+        });
 
     fn [link](from: Path, to: Path) -> c_int, or raw!(SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0)
         => |same, _| changing(same, |same| logic::link(name(AT_FDCWD, from), name(AT_FDCWD, to), false, same));

@@ -134,12 +134,16 @@ macro_rules! hooks {
 macro_rules! hook {
     (@next $name:ident $when:ident) => {
         pub static NEXT: crate::next::Next =
-            crate::next::Next::new(concat!(stringify!($name), "\0"), matches!(stringify!($when).as_bytes(), b"or_rare"));
+            crate::next::Next::new(concat!(stringify!($name), "\0"), hook!(@is_rare $when));
     };
+    (@is_rare or_rare) => { true };
+    (@is_rare $other:ident) => { false };
     (@address or $next:expr) => { $next.address() };
     (@address or_call $next:expr) => { $next.address() };
     (@address $other:ident $next:expr) => { $next.address_even_before_load() };
-    (@fallback or_call $number:expr, $($argument:ident),*) => { crate::convert::stand_in($number, [$($argument as usize),*]) as _ };
+    (@fallback or_call $number:expr, $($argument:ident),*) => {
+        crate::convert::in_place_of_libc($number, [$($argument as usize),*]) as _
+    };
     (@fallback $other:ident $fallback:expr, $($argument:ident),*) => { $fallback };
     ($name:ident ($($argument:ident: $type:ty),*) -> $result:ty, $when:ident $fallback:expr
         => |$same:pat_param, $with:pat_param| $body:expr) => {
@@ -151,10 +155,11 @@ macro_rules! hook {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             let with = |$($argument: $type),*| -> $result {
+                type Function = unsafe extern "C" fn($($type),*) -> $result;
                 let address = hook!(@address $when $name::NEXT);
                 // SAFETY: the symbol has this signature, and the arguments are as good as the caller's.
                 unsafe {
-                    match core::mem::transmute::<*mut core::ffi::c_void, Option<unsafe extern "C" fn($($type),*) -> $result>>(address) {
+                    match core::mem::transmute::<*mut core::ffi::c_void, Option<Function>>(address) {
                         Some(next) => next($($argument),*),
                         None => hook!(@fallback $when $fallback, $($argument),*),
                     }
@@ -170,5 +175,5 @@ macro_rules! hook {
 
 /// The system call itself, for a fallback.
 macro_rules! raw {
-    ($number:ident $(, $argument:expr)*) => { crate::convert::stand_in(libc::$number, [$($argument as usize),*]) as _ };
+    ($number:ident $(, $argument:expr)*) => { crate::convert::in_place_of_libc(libc::$number, [$($argument as usize),*]) as _ };
 }

@@ -26,7 +26,9 @@ hooks! {
         => |_, with| open_at(at, path, flags & !O_CREAT, 0, |tried| with(at, path, tried | flags));
     fn [creat, creat64](path: *const c_char, mode: mode_t) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, CREAT, mode)
-        => |same, _| open_at(AT_FDCWD, path, CREAT, mode, |flags| if flags == CREAT { same() } else { open_plainly(path, flags, mode) });
+        => |same, _| open_at(AT_FDCWD, path, CREAT, mode, |flags| {
+            if flags == CREAT { same() } else { open_plainly(path, flags, mode) }
+        });
     // From glibc 2.43 on. Before that, a function of this name may be another library's.
     fn [openat2](at: c_int, path: *const c_char, how: *const How, size: usize) -> c_int,
         or_rare raw!(SYS_openat2, at, path, how, size)
@@ -34,7 +36,8 @@ hooks! {
             Some(&how) => answer(|| {
                 let native = |flags: OFlags| opened(with(at, path, &How { flags: flags.bits().into(), ..how }, size));
                 let (flags, resolve) = (flags_of(how.flags as c_int), ResolveFlags::from_bits_retain(how.resolve));
-                open_restricted(name(at, path), flags, mode_of(how.mode as mode_t), resolve, &native).map(Descriptor::number)
+                open_restricted(name(at, path), flags, mode_of(how.mode as mode_t), resolve, &native)
+                    .map(Descriptor::number)
             }),
             None => same(),
         };
@@ -43,19 +46,22 @@ hooks! {
         or shm_open_without_librt(given, flags, mode)
         => |_, with| answer(|| {
             let native = |flags: OFlags| opened(with(given, flags.bits() as c_int, mode));
-            logic::shm_open(string(given).unwrap_or_default(), flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
+            let given = string(given).unwrap_or_default();
+            logic::shm_open(given, flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
         });
 
-    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int, or_late missing() => |_, with| make_temporary(template, 0, 0, with);
+    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int,
+        or_late missing() => |_, with| make_temporary(template, 0, 0, with);
     fn [mkostemp, mkostemp64](template: *mut c_char, flags: c_int) -> c_int,
         or_late missing() => |_, with| make_temporary(template, 0, flags, |template| with(template, flags));
     fn [mkstemps, mkstemps64](template: *mut c_char, suffix: c_int) -> c_int,
         or_late missing() => |_, with| make_temporary(template, suffix, 0, |template| with(template, suffix));
     fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int,
-        or_late missing() => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
+        or_late missing()
+        => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
 
-    fn [chdir](path: *const c_char) -> c_int, or_call libc::SYS_chdir => |same, _| (same(), spelling::note_changed_directory()).0;
-    fn [fchdir](folder: c_int) -> c_int, or_call libc::SYS_fchdir => |same, _| (same(), spelling::note_changed_directory()).0;
+    fn [chdir](path: *const c_char) -> c_int, or_call libc::SYS_chdir => |same, _| spelling::change_directory(same);
+    fn [fchdir](folder: c_int) -> c_int, or_call libc::SYS_fchdir => |same, _| spelling::change_directory(same);
 }
 
 /// `struct open_how`

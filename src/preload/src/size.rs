@@ -13,7 +13,8 @@ hooks! {
         or_call libc::SYS_fallocate
         => |same, _| status(|| logic::allocate(fd(file), mode, offset, len, &|| check(same()).map(drop)));
     // This one returns its error instead of setting errno.
-    fn [posix_fallocate, posix_fallocate64](file: c_int, offset: off_t, len: off_t) -> c_int, or_late libc::ENOSYS => |same, _| {
+    fn [posix_fallocate, posix_fallocate64](file: c_int, offset: off_t, len: off_t) -> c_int,
+        or_late libc::ENOSYS => |same, _| {
         let native = || match same() { 0 => Ok(()), error => Err(Errno::from_raw_os_error(error)) };
         keeping_errno(|| logic::allocate(fd(file), 0, offset, len, &native)).map_or_else(Errno::raw_os_error, |()| 0)
     };

@@ -39,7 +39,8 @@ macro_rules! asking_hooks {
                         if result == 0 && (*out).f_bfree == (*out).f_bavail {
                             let out = &mut *out;
                             let real = Space { block: out.f_frsize as u64, total: out.f_blocks, free: out.f_bavail };
-                            if let Some(space) = $subject(subject).and_then(|it| enlarge(it, real, Call::$call, caller)) {
+                            let shown = $subject(subject).and_then(|it| enlarge(it, real, Call::$call, caller));
+                            if let Some(space) = shown {
                                 (out.f_blocks, out.f_bfree, out.f_bavail) = (space.total, space.free, space.free);
                             }
                         }

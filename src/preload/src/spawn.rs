@@ -10,9 +10,10 @@ use spill::calls::spawn as logic;
 type Any = *const c_void;
 
 hooks! {
-    fn [posix_spawn, posix_spawnp](pid: *mut pid_t, path: Any, actions: Any, attributes: Any, words: Any, variables: Any) -> c_int,
+    fn [posix_spawn, posix_spawnp](pid: Any, path: Any, actions: Any, how: Any, words: Any, variables: Any) -> c_int,
         or_late libc::ENOSYS => |same, _| logic::spawn(same);
-    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE, or_late missing() => |same, _| logic::spawn(same);
+    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE,
+        or_late missing() => |same, _| logic::spawn(same);
     fn [system](command: *const c_char) -> c_int, or_late missing() => |same, _| logic::system(same);
     // It runs no handlers.
     fn [_Fork]() -> pid_t, or_late libc::fork() => |same, _| {

@@ -7,7 +7,8 @@ use spill::calls::pass;
 
 // On both processors a `va_list` is passed as a pointer.
 hooks! {
-    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int, or_late missing() => |same, _| pass(fd(to), same);
+    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int,
+        or_late missing() => |same, _| pass(fd(to), same);
     fn [__vdprintf_chk](to: c_int, level: c_int, format: *const c_char, values: *mut c_void) -> c_int,
         or_late missing() => |same, _| pass(fd(to), same);
 }
@@ -30,7 +31,8 @@ macro_rules! printing_hooks {
             );
             #[cfg(target_arch = "aarch64")]
             core::arch::naked_asm!(
-                "stp x29, x30, [sp, -208]!; stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
+                "stp x29, x30, [sp, -208]!; stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]",
+                "stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
                 "stp q0, q1, [sp, 80]; stp q2, q3, [sp, 112]; stp q4, q5, [sp, 144]; stp q6, q7, [sp, 176]",
                 "bl {}; mov x16, x0",
                 "ldp q0, q1, [sp, 80]; ldp q2, q3, [sp, 112]; ldp q4, q5, [sp, 144]; ldp q6, q7, [sp, 176]",

@@ -12,7 +12,8 @@ const FTW_CHDIR: c_int = 4;
 type Visitor = unsafe extern "C" fn(*const c_char, *const Stat, c_int, *const c_int) -> c_int;
 
 hooks! {
-    fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int, or_late missing()
+    fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int,
+        or_late missing()
         => |_, with| {
             let ours = if flags & FTW_CHDIR == 0 { visit::<false> } else { visit::<true> };
             walk(path, visitor, ours, |visitor| with(path, visitor, descriptors, flags))

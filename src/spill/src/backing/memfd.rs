@@ -162,7 +162,8 @@ fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> 
     found
 }
 
-/// The memfd's usage, if it is the one that `link` stands for. `keepers_user` is given if the link's own keeper sent it.
+/// The memfd's usage, if it is the one that `link` stands for. `keepers_user` is given if the
+/// link's own keeper sent it.
 fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> Option<Usage> {
     // Descriptor numbers and pids are reused, so only the memfd's own name says which one it is.
     let file = fs::fstat(reference).ok()?;

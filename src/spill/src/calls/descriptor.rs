@@ -14,15 +14,20 @@ pub fn close<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
     match descriptors::get(fd) {
         None => native(),
         // The record goes first, since another thread may get the number as soon as it is free.
-        Some(record) => record.gate.pass(|| (descriptors::forget(fd), native()).1),
+        Some(record) => record.gate.pass(|| {
+            descriptors::forget(fd);
+            native()
+        }),
     }
 }
 
 /// `close_range` and `closefrom`. `closes` is false if the call only sets flags.
 pub fn close_range<T>(numbers: RangeInclusive<u32>, closes: bool, native: impl FnOnce() -> T) -> T {
     ALL_DESCRIPTORS.pass(|| {
-        let closed = descriptors::all().filter(|(fd, _)| closes && numbers.contains(&(fd.number() as u32)));
-        closed.for_each(|(fd, _)| descriptors::forget(fd));
+        if closes && descriptors::any_ever() && descriptors::is_own_process() {
+            let closed = descriptors::all().filter(|(fd, _)| numbers.contains(&(fd.number() as u32)));
+            closed.for_each(|(fd, _)| descriptors::forget(fd));
+        }
         native()
     })
 }

@@ -15,10 +15,12 @@ const USES_OTHER_SPELLINGS: u8 = 8;
 
 static SEEN: AtomicU8 = AtomicU8::new(DIRECTORY_UNKNOWN);
 
-/// To be called after `chdir`.
+/// `chdir`.
 #[inline]
-pub fn note_changed_directory() {
+pub fn change_directory<T>(native: impl FnOnce() -> T) -> T {
+    let result = native();
     SEEN.fetch_or(DIRECTORY_UNKNOWN, Relaxed);
+    result
 }
 
 /// Records that the process has a folder of `/dev/shm` open, or has had.

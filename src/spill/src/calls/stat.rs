@@ -64,7 +64,8 @@ impl Answer for Statx {
 pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     let may_be_spill_file =
         || descriptors::get(fd).map_or_else(settings::has_folders, |record| record.facts().intersects(Facts::SPILLED));
-    if matches!(answer.diskless(), Some((FileType::RegularFile, links)) if links == 0 || links == 1 && may_be_spill_file())
+    if let Some((FileType::RegularFile, links)) = answer.diskless()
+        && (links == 0 || links == 1 && may_be_spill_file())
     {
         correct_if_spilled(fd.as_fd(), answer);
     }

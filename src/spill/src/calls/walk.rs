@@ -18,7 +18,8 @@ fn own_walk(thread: usize) -> Option<&'static Walk> {
     WALKS.iter().find(|walk| walk.thread.load(Relaxed) == thread)
 }
 
-/// Walks from `root`. `native` is told whether to pass glibc a function that calls [`visit`], or the program's `visitor`.
+/// Walks from `root`. `native` is told whether to pass glibc a function that calls [`visit`], or
+/// the program's `visitor`.
 pub fn walk<T>(root: &CStr, thread: usize, visitor: usize, native: impl FnOnce(bool) -> T) -> T {
     let is_in_shm =
         crate::sys::with_path(&[root.to_bytes(), b"/any"], |path| Ok(shm::locate(Name::new(path)).is_some()));

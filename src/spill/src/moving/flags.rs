@@ -65,7 +65,8 @@ impl Drop for Flags {
 /// Makes a call that changes a name or its metadata. It goes ahead even if a mover is stuck, which is
 /// why a mover checks what it has exchanged.
 ///
-/// Signals are held back: a handler that moved a file would wait for its own thread, and `longjmp` would leave the flag up.
+/// Signals are held back: a handler that moved a file would wait for its own thread, and `longjmp`
+/// would leave the flag up.
 pub fn changing<T>(name: InShm, change: impl FnOnce() -> T) -> T {
     sys::without_signals(|| changing_interruptibly(name, change))
 }

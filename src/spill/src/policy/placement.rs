@@ -141,6 +141,7 @@ pub fn prefers_to_move(settings: &Settings, room: Room, size: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::policy::settings::DEFAULTS;
     use crate::testing::settings;
 
     const MIB: u64 = 1 << 20;

@@ -81,8 +81,10 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
     });
 }
 
-/// Gives `say` a file's name, and the setting that would make it spill, or the reason that it may not.
-fn with_remedy(file: &ShmFile, say: &dyn Fn(&dyn Display, Result<Remedy, Stay>)) {
+/// Is given a file's name, and the setting that would make it spill, or the reason that it may not.
+type Say<'a> = &'a dyn Fn(&dyn Display, Result<Remedy, Stay>);
+
+fn with_remedy(file: &ShmFile, say: Say) {
     let (settings, Ok(room)) = (settings::get(), room::in_shm()) else { return };
     let remedy = |inner_path: &[u8], made: Made| {
         let by_shm_open = file.facts.contains(Facts::BY_SHM_OPEN);

@@ -129,7 +129,10 @@ mod tests {
     /// Weighs a file of 1 MiB many times. Returns the last answer, and how many counts were made.
     fn weigh_often(times: u32, others: u64, dense: u64) -> (Fit, u32) {
         let (estimate, mut counts) = (Estimate::new(), 0);
-        let mut count = |limit: u64| (counts += 1, Count { bytes: others, dense: dense.min(limit) }).1;
+        let mut count = |limit: u64| {
+            counts += 1;
+            Count { bytes: others, dense: dense.min(limit) }
+        };
         ((0..times).map(|_| estimate.weigh(MIB, ROOM, &mut count)).fold(Fit::Yes, |_, last| last), counts)
     }
 

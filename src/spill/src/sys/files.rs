@@ -72,7 +72,8 @@ pub fn open_reference(path: &CStr) -> Result<OwnedFd> {
     fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less stack than [`read_link`].
+/// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less
+/// stack than [`read_link`].
 #[inline(never)]
 pub fn with_link_text<T>(at: BorrowedFd, path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
     let mut text = [0; 288];

@@ -107,7 +107,8 @@ impl Store {
         self.table.watched().into_iter().for_each(|id| self.table.set_watch(id, None));
     }
 
-    /// Takes a memfd and makes its links, all but the name. One that has its `home` with another keeper needs no anchor.
+    /// Takes a memfd and makes its links, all but the name. One that has its `home` with another
+    /// keeper needs no anchor.
     pub(super) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
         if self.is_full() || self.table.get(id).is_some() {
             return Err(Errno::MFILE);

@@ -60,5 +60,9 @@ pub extern "C" fn in_child() {
 
 /// Makes a call that starts a program, behind one of the two gates.
 pub fn spawn<T>(gate: &Gate, call: impl FnOnce() -> T) -> T {
-    gate.pass(|| (call(), note_birth()).0)
+    gate.pass(|| {
+        let result = call();
+        note_birth();
+        result
+    })
 }
