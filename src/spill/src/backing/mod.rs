@@ -5,6 +5,7 @@ mod growth;
 pub mod huge;
 mod medium;
 mod memfd;
+mod memfd_attach;
 mod memory_limit;
 mod request;
 
@@ -54,7 +55,7 @@ pub fn create(request: &Request) -> Result<(OwnedFd, Medium), Failure> {
 /// Opens the memory behind a link, close-on-exec, with the lowest free descriptor.
 pub fn attach(link: &Link, flags: OFlags) -> Result<Attach> {
     match link.target() {
-        Target::Memfd { memfd, .. } => memfd::attach(link, memfd, flags),
+        Target::Memfd { memfd, .. } => memfd_attach::attach(link, memfd, flags),
         Target::File { .. } => match folder::attach(link, flags) {
             Err(Errno::NOENT) if is_gone(link) => Ok(Attach::Gone),
             other => other.map(Attach::Opened),
@@ -65,7 +66,7 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<Attach> {
 /// True only on proof that the memory behind a link no longer exists.
 pub fn is_gone(link: &Link) -> bool {
     match link.target() {
-        Target::Memfd { memfd, .. } => memfd::is_gone(memfd),
+        Target::Memfd { memfd, .. } => memfd_attach::is_gone(memfd),
         Target::File { folder, file_name } => link.has_lost_file(folder, &file_name),
     }
 }
