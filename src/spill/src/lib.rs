@@ -22,6 +22,35 @@
 //! Buffers therefore live on the stack, and the calling thread's may be as small as 16 KiB. That is
 //! the reason for every `#[inline(never)]` here: it keeps a function's buffers out of its caller's
 //! frame, so that they take room only while that function runs.
+//!
+//! A segment's way reads in one direction: `calls/open.rs`, `shm/locate.rs`, `policy/placement.rs`,
+//! `backing/mod.rs`, `shm/anchor.rs`. One that moves goes on through `calls/size.rs` and `moving/mod.rs`.
+//!
+//! # Statics
+//!
+//! These are all, those of `src/preload` included. A child of `fork` gets a copy of each.
+//!
+//! | Statics | What they hold | After `fork` |
+//! |---|---|---|
+//! | `RECORDS` | Each descriptor's record and gate | Kept. The child never moves what it inherited |
+//! | `ALL_DESCRIPTORS`, `SHELLS` | The gates of the whole process | Emptied and opened |
+//! | `MOMENTS`, `LAST_BIRTH`, `OWN_BIRTH` | The order of opens and births | The child notes its birth |
+//! | `OWNER` | The pid that those belong to | Cleared. A child of `vfork` finds another's, and changes nothing |
+//! | `SAVED` | Return addresses during `vfork` | Places that other threads had stay taken |
+//! | `WALKS` | Each `nftw` in progress | The same |
+//! | `SEMAPHORES` | Those mapped from the stand-in folder | Kept, as the mappings are. Its lock holds a pid |
+//! | `LAST_SEARCH`, `CONTAINER` | Our keeper and our container | Each holds a pid, so the child asks anew |
+//! | `LATE_KEEPER` | The keeper of memfds that were named late | Kept |
+//! | `HOLES` | The estimate for sparse files | Kept |
+//! | `COMPACTION`, `SWEEPING`, `UNCHECKED` | When costly work is next due | Kept |
+//! | `HAS_SWEPT`, `IS_CROWDED`, `POSITIONS` | How far sweeping has got | Kept |
+//! | `HABITS`, `LAST_ELSEWHERE`, `HAS_IMPORTED_VLLM` | What the program has been seen to do | Kept |
+//! | `SHM_WORKS`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
+//! | `SETTINGS`, `LISTS_NAMES`, `HAS_FOLDERS` | The settings | Kept |
+//! | `SAID`, `WARNINGS`, `IS_STALLED` | What has been printed | Kept, so a line is not repeated |
+//! | `NEXT`, `VFORK`, `SEM_INIT`, `IS_LOADED` | glibc's functions | Kept |
+//! | `PATHS`, `FIRST_FOLDER`, `IS_SECOND_COPY` | Where the library came from | Kept |
+//! | `VARIABLES`, `UPWARDS`, `JUMPS`, `HEAP`, `CONSTRUCTOR` | They never change | |
 
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]

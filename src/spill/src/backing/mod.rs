@@ -27,7 +27,7 @@ use rustix::fs::OFlags;
 
 /// Makes the segment on the first backing that will have it. The descriptor is close-on-exec.
 pub fn create(request: &Request) -> Result<(OwnedFd, Medium), Failure> {
-    static WARNED: Once = Once::new();
+    static SAID: Once = Once::new();
     let name = request.name;
     for (at, path) in settings::get().folders.items().enumerate() {
         if at == 0 {
@@ -43,7 +43,7 @@ pub fn create(request: &Request) -> Result<(OwnedFd, Medium), Failure> {
                 return Ok(made);
             }
             Err(Unfit::Request(failure)) => return Err(failure),
-            Err(unfit) if unfit != Unfit::Hugetlbfs && WARNED.first(at) => {
+            Err(unfit) if unfit != Unfit::Hugetlbfs && SAID.first(at) => {
                 warning!("SHMSPILL_DIR folder {} {unfit}; using the next folder, or else memfd", Escaped(path));
             }
             Err(unfit) => debug!("{name} skips {}, which {unfit}", Escaped(path)),

@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 /// The bytes of a `sem_t`, which is at most 32 long.
 pub type Semaphore = [u8; 32];
 
-static OPEN: SharedPages = SharedPages::new();
+static SEMAPHORES: SharedPages = SharedPages::new();
 
 /// The two C libraries lay a semaphore out differently, so they must not meet in one.
 fn prefix() -> &'static [u8] {
@@ -35,7 +35,7 @@ pub fn open(
         if !sys::is_regular(&about) || (about.st_size as usize) < size_of::<Semaphore>() {
             return Err(Errno::INVAL);
         }
-        OPEN.map(file.as_fd(), shm::identity(&about).0)
+        SEMAPHORES.map(file.as_fd(), shm::identity(&about).0)
     })
 }
 
@@ -71,7 +71,7 @@ fn create(name: &StandIn, mode: Mode, semaphore: &Semaphore) -> Result<OwnedFd> 
 /// `sem_close`.
 #[inline]
 pub fn close(address: usize, native: impl FnOnce() -> Result<()>) -> Result<()> {
-    if OPEN.unmap(address) { Ok(()) } else { native() }
+    if SEMAPHORES.unmap(address) { Ok(()) } else { native() }
 }
 
 /// `sem_unlink`, after glibc has tried.

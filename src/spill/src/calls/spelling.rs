@@ -13,32 +13,32 @@ const DIRECTORY_INSIDE: u8 = 2;
 const HAS_OPENED_FOLDER: u8 = 4;
 const USES_OTHER_SPELLINGS: u8 = 8;
 
-static SEEN: AtomicU8 = AtomicU8::new(DIRECTORY_UNKNOWN);
+static HABITS: AtomicU8 = AtomicU8::new(DIRECTORY_UNKNOWN);
 
 /// `chdir`.
 #[inline]
 pub fn change_directory<T>(native: impl FnOnce() -> T) -> T {
     let result = native();
-    SEEN.fetch_or(DIRECTORY_UNKNOWN, Relaxed);
+    HABITS.fetch_or(DIRECTORY_UNKNOWN, Relaxed);
     result
 }
 
 /// Records that the process has a folder of `/dev/shm` open, or has had.
 pub(super) fn note_opened_folder(_: shm::ShmFolder) {
-    SEEN.fetch_or(HAS_OPENED_FOLDER, Relaxed);
+    HABITS.fetch_or(HAS_OPENED_FOLDER, Relaxed);
 }
 
 /// Records that `spelt` has turned out to lead into `/dev/shm`. If it did not look so, no path is trusted again.
 pub(super) fn note_found(spelt: Name, _: InShm) {
     if !may_lead_to_shm(spelt) {
-        SEEN.fetch_or(USES_OTHER_SPELLINGS, Relaxed);
+        HABITS.fetch_or(USES_OTHER_SPELLINGS, Relaxed);
     }
 }
 
 /// False for nearly every path that has nothing to do with us, without a system call.
 #[inline]
 pub(super) fn may_lead_to_shm(name: Name) -> bool {
-    let seen = SEEN.load(Relaxed);
+    let seen = HABITS.load(Relaxed);
     seen & USES_OTHER_SPELLINGS != 0
         || sys::mentions(name.path, c"shm")
             && name.path.to_bytes().split(|&byte| byte == b'/').any(|part| part == b"shm")
@@ -47,13 +47,13 @@ pub(super) fn may_lead_to_shm(name: Name) -> bool {
 
 #[inline(never)]
 fn relative_paths_matter() -> bool {
-    if SEEN.fetch_and(!DIRECTORY_UNKNOWN, Relaxed) & DIRECTORY_UNKNOWN != 0 {
+    if HABITS.fetch_and(!DIRECTORY_UNKNOWN, Relaxed) & DIRECTORY_UNKNOWN != 0 {
         match shm::locate_folder(CWD) {
-            Some(_) => SEEN.fetch_or(DIRECTORY_INSIDE, Relaxed),
-            None => SEEN.fetch_and(!DIRECTORY_INSIDE, Relaxed),
+            Some(_) => HABITS.fetch_or(DIRECTORY_INSIDE, Relaxed),
+            None => HABITS.fetch_and(!DIRECTORY_INSIDE, Relaxed),
         };
     }
-    SEEN.load(Relaxed) != 0
+    HABITS.load(Relaxed) != 0
 }
 
 /// Locates a name whose spelling is not against it.

@@ -23,7 +23,7 @@ struct Last {
     starting: BackOff,
 }
 
-static LAST: Last = Last {
+static LAST_SEARCH: Last = Last {
     pid: AtomicU32::new(0),
     scope: AtomicU64::new(0),
     token: AtomicU64::new(0),
@@ -52,10 +52,11 @@ pub(super) type Chosen = (KeeperDir, OwnedFd);
 /// Connects to a keeper of this process's scope.
 pub(super) fn choose() -> Result<Chosen> {
     let pid = sys::pid();
-    if LAST.pid.load(Relaxed) == pid {
-        let last = KeeperDir(KeeperId { scope: LAST.scope.load(Relaxed), token: LAST.token.load(Relaxed) });
-        let errno = LAST.errno.load(Relaxed);
-        if errno != 0 && !LAST.starting.is_over() {
+    if LAST_SEARCH.pid.load(Relaxed) == pid {
+        let last =
+            KeeperDir(KeeperId { scope: LAST_SEARCH.scope.load(Relaxed), token: LAST_SEARCH.token.load(Relaxed) });
+        let errno = LAST_SEARCH.errno.load(Relaxed);
+        if errno != 0 && !LAST_SEARCH.starting.is_over() {
             return Err(Errno::from_raw_os_error(errno));
         } else if let Ok(chosen) = connect(last) {
             return Ok(chosen);
@@ -65,18 +66,18 @@ pub(super) fn choose() -> Result<Chosen> {
     let chosen = find_or_start();
     match chosen {
         Ok((dir, _)) => {
-            LAST.scope.store(dir.0.scope, Relaxed);
-            LAST.token.store(dir.0.token, Relaxed);
-            LAST.errno.store(0, Relaxed);
+            LAST_SEARCH.scope.store(dir.0.scope, Relaxed);
+            LAST_SEARCH.token.store(dir.0.token, Relaxed);
+            LAST_SEARCH.errno.store(0, Relaxed);
         }
         // The very next try may work: once the program has closed a file or forked, or with another keeper.
         Err(Errno::MFILE | Errno::NFILE | Errno::CHILD | Errno::CONNREFUSED) => return chosen,
         Err(errno) => {
-            LAST.starting.after_losing(sys::now().saturating_sub(began));
-            LAST.errno.store(errno.raw_os_error(), Relaxed);
+            LAST_SEARCH.starting.after_losing(sys::now().saturating_sub(began));
+            LAST_SEARCH.errno.store(errno.raw_os_error(), Relaxed);
         }
     }
-    LAST.pid.store(pid, Relaxed);
+    LAST_SEARCH.pid.store(pid, Relaxed);
     chosen
 }
 

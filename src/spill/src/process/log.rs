@@ -34,8 +34,8 @@ macro_rules! debug {
 /// Warns the first time that this process gets here.
 macro_rules! warning_once {
     ($($format:tt)*) => {{
-        static ONCE: $crate::process::log::Once = $crate::process::log::Once::new();
-        if ONCE.first(0) {
+        static SAID: $crate::process::log::Once = $crate::process::log::Once::new();
+        if SAID.first(0) {
             $crate::process::log::warning!($($format)*);
         }
     }};

@@ -88,11 +88,11 @@ pub fn own_proc() -> &'static str {
 
 /// Whether `/proc` is mounted, and is that of Linux 3.17 or later.
 pub fn has_proc() -> bool {
-    static KNOWN: AtomicU8 = AtomicU8::new(0);
-    if KNOWN.load(Relaxed) == 0 {
-        KNOWN.store(if fs::lstat(c"/proc/thread-self").is_ok() { 1 } else { 2 }, Relaxed);
+    static HAS_PROC: AtomicU8 = AtomicU8::new(0);
+    if HAS_PROC.load(Relaxed) == 0 {
+        HAS_PROC.store(if fs::lstat(c"/proc/thread-self").is_ok() { 1 } else { 2 }, Relaxed);
     }
-    KNOWN.load(Relaxed) == 1
+    HAS_PROC.load(Relaxed) == 1
 }
 
 /// Gives a descriptor the lowest free number, as `open` would have.

@@ -44,11 +44,11 @@ pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
 
 /// The number of this pid namespace, or 0 without `/proc`.
 pub fn pid_namespace() -> u64 {
-    static IS_STABLE: AtomicBool = AtomicBool::new(false);
+    static HAS_STABLE_NAMESPACES: AtomicBool = AtomicBool::new(false);
     let look = || fs::stat(c"/proc/self/ns/pid");
     let Ok(namespace) = look() else { return 0 };
-    if IS_STABLE.load(Relaxed) || look().is_ok_and(|again| again.st_ino == namespace.st_ino) {
-        IS_STABLE.store(true, Relaxed);
+    if HAS_STABLE_NAMESPACES.load(Relaxed) || look().is_ok_and(|again| again.st_ino == namespace.st_ino) {
+        HAS_STABLE_NAMESPACES.store(true, Relaxed);
         return namespace.st_ino;
     }
     // gVisor makes up a number at each look. There, each namespace's /proc has a device of its own.
