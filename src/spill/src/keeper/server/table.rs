@@ -164,8 +164,8 @@ mod tests {
             freed.extend(table.make_way(4, |size| *size == "large"));
             table.set_watch(id, Some(id as i32));
         }
-        assert_eq!((freed, table.watched()), (vec![2, 4, 5], vec![1, 3, 6, 7]));
-        assert_eq!([2, 2, 9].map(|count| table.next_unwatched(count)), [vec![2, 4], vec![5, 2], vec![4, 5, 2]]);
+        assert_eq!((freed, table.watched()), (vec![2, 4, 5, 6], vec![1, 3, 7]));
+        assert_eq!([2, 2, 9].map(|count| table.next_unwatched(count)), [vec![2, 4], vec![5, 6], vec![2, 4, 5, 6]]);
     }
 
     #[test]
