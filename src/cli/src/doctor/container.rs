@@ -43,13 +43,14 @@ fn what_spills() -> String {
     }
     let also = if listed.is_empty() { "" } else { ", listed names" };
     let rest = if excluded.is_empty() { "; other files need SHMSPILL_NAMES='**'" } else { ", but for excluded names" };
-    format!("known programs{also} and files that are sized before they are shared{rest}")
+    format!("known programs{also} and other shared memory{rest}")
 }
 
 /// Whether `LD_PRELOAD` has a library that loads.
 fn preload(report: &mut Report) -> bool {
     let preload = Preload::read();
-    let remedy = "start the job with `shmspill run -- COMMAND`, or set LD_PRELOAD=$(shmspill path)";
+    let remedy =
+        "run `shmspill enable`, start the job with `shmspill run -- COMMAND`, or set LD_PRELOAD=$(shmspill path)";
     for entry in &preload.stale {
         report.add(
             Level::Warning,
@@ -67,7 +68,8 @@ fn preload(report: &mut Report) -> bool {
 /// Whether a new segment would spill, unless `/dev/shm` is unusable.
 fn shm_size(report: &mut Report) -> Option<bool> {
     let shm = command::examine_shm().map_err(|errno| {
-        let remedy = "mount a writable tmpfs of any size there: segments' names live in it";
+        let remedy = "mount a writable tmpfs of any size there. Until then nothing spills, and the library keeps the names of \
+                      shm_open and sem_open in /tmp";
         report.add(Level::Error, "shm", format!("/dev/shm cannot be used: {}", io_error(errno)), remedy);
     });
     let shm = shm.ok()?;
