@@ -1,6 +1,6 @@
 //! Cutting a log of any size into lines, without what terminals, Docker and web pages have added to them.
 
-use super::pattern;
+use super::search::pattern;
 use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use std::borrow::Cow;

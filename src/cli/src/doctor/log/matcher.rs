@@ -1,9 +1,9 @@
 //! Finding the symptoms in a log's lines, some of which mean something only after another line.
 
 use super::lines::{Line, REACH};
-use super::pattern;
 use super::pinning::{NCCL_VERSION, Pinning};
 use super::programs::{self, Program, SIGNATURES};
+use super::search::pattern;
 use super::symptoms::{self, Cause, FRAMES, Frame, OBSTACLES, Obstacle, SYMPTOMS};
 use crate::output::shown;
 use regex::bytes::Regex;

@@ -7,6 +7,7 @@ mod lines;
 mod matcher;
 mod pinning;
 mod programs;
+mod search;
 mod symptoms;
 #[cfg(test)]
 mod tests;
@@ -17,17 +18,11 @@ use super::report::Report;
 use crate::output::shown;
 use anyhow::{Context, Result, ensure};
 use matcher::Matcher;
-use regex::bytes::{Regex, RegexBuilder};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use transports::Transports;
-
-/// Of processes, connections and transport names, so that memory stays bounded.
-const MAX_REMEMBERED: usize = 100_000;
-/// NCCL starts its lines with `host:pid:thread [device]`. The groups are `host:pid` and `host`.
-const NCCL_PROCESS: &str = r"(([\w.-]+):\d+):\d+ \[-?\d+\] ";
 
 /// Diagnoses the log at `path`, or on standard input if that is `-`.
 pub fn read(path: &Path) -> Result<Report> {
@@ -57,9 +52,4 @@ fn diagnose(mut log: impl BufRead) -> Result<Report> {
     let mut report = verdict::report(&matcher.finish());
     transports.finish(&mut report);
     Ok(report)
-}
-
-/// Compiles one of this module's own patterns, to match bytes and ignore case.
-fn pattern(text: &str) -> Regex {
-    RegexBuilder::new(text).unicode(false).case_insensitive(true).build().expect("the pattern is valid")
 }

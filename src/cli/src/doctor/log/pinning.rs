@@ -1,7 +1,7 @@
 //! Telling NCCL's failures to pin a segment from its failures to make one, which end in the same line.
 
+use super::search::{MAX_REMEMBERED, NCCL_PROCESS, pattern};
 use super::symptoms::{self, Cause};
-use super::{MAX_REMEMBERED, NCCL_PROCESS, pattern};
 use regex::bytes::Regex;
 use std::collections::BTreeMap;
 

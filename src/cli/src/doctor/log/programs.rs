@@ -1,7 +1,5 @@
 //! The programs that `doctor --log` can name, and what each needs in order to be rescued.
 
-use super::symptoms::NCCL_ELSEWHERE;
-
 /// What gets a program past a small `/dev/shm`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
@@ -44,6 +42,9 @@ pub const JOBLIB: Program = rescued("joblib");
 pub const BOOST: Program = Program { name: "Boost.Interprocess", need: Need::PreloadFirst };
 /// Whoever makes a named semaphore, such as a `multiprocessing.Lock`.
 pub const SEMAPHORE: Program = Program { name: "a semaphore", need: Need::RealRoom };
+
+/// NCCL's other failures, as PyTorch repeats them after "Last error:".
+pub const NCCL_ELSEWHERE: &str = r"Cuda failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
 
 /// Words from each program's own messages; the first match counts. A program's bare name is not
 /// enough: launchers put theirs before other programs' lines, and users put them in paths.

@@ -1,6 +1,6 @@
 //! The kinds of message that `doctor --log` knows. All patterns ignore case.
 
-use super::programs::{self, Program};
+use super::programs::{self, NCCL_ELSEWHERE, Program};
 
 /// What a message says about why a job failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,9 +83,6 @@ const NCCL_ATTACHING: &str = r"Error while attaching to shared memory segment";
 const NCCL_PINS: &str = r"(shmutils\.cc|include/shm\.h|ShmOpen\b).* Cuda failure";
 /// What CUDA says of a segment whose pages `/dev/shm` has no room for.
 pub const INVALID_ARGUMENT: &str = r"Cuda failure (1 )?'invalid argument'";
-
-/// NCCL's other failures, as PyTorch repeats them after "Last error:".
-pub const NCCL_ELSEWHERE: &str = r"Cuda failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
 
 /// How each obstacle is worded. The first match counts.
 pub const OBSTACLES: &[(Obstacle, &str)] = &[

@@ -1,7 +1,7 @@
 //! Which transports NCCL says that it used.
 
 use super::lines::Line;
-use super::{MAX_REMEMBERED, NCCL_PROCESS, pattern};
+use super::search::{MAX_REMEMBERED, NCCL_PROCESS, pattern};
 use crate::doctor::report::{Level, Report};
 use regex::bytes::Regex;
 use std::collections::BTreeMap;
