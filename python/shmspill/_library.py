@@ -57,9 +57,7 @@ def is_active() -> bool:
     ours, libc = _handle_if_loaded("libshmspill.so"), _handle_if_loaded("libc.so.6")
     handle = ctypes.CDLL(None)._handle
     while handle and handle != libc:
-        library = _LinkMap.from_address(handle)
-        # Release 0.1.0's file has no soname, so its name has to do.
-        if handle == ours or os.path.basename(library.path or b"").startswith(b"libshmspill"):
+        if handle == ours:
             return True
-        handle = library.next
+        handle = _LinkMap.from_address(handle).next
     return False

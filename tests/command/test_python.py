@@ -33,6 +33,11 @@ def script(box, text, name="train.py"):
     return name
 
 
+def libm():
+    """A library that is harmless to preload."""
+    return next(path for path in open("/proc/self/maps").read().split() if "/libm.so" in path)
+
+
 def piped(text):
     """A command that runs another with `text` in a pipe on its standard input."""
     return "sh", "-c", 'printf %s "$0" | "$@"', text
@@ -92,9 +97,7 @@ shmspill.activate(dir=[pathlib.Path("{folder}")], names=["mine*", "!x"], min_fre
 print(os.environ["LD_PRELOAD"], os.environ["SHMSPILL_LOG"], "libjunk" in open("/proc/self/maps").read())
 print(os.readlink(f"/proc/self/fd/{{os.open('/dev/shm/mine', os.O_CREAT | os.O_RDWR)}}"))
 """
-    shutil.copy(
-        next(path for path in open("/proc/self/maps").read().split() if "/libm.so" in path), box.tmp / "libjunk.so"
-    )
+    shutil.copy(libm(), box.tmp / "libjunk.so")
     done = box.ok(python, "-W", "error", "-c", code, env={"LD_PRELOAD": box.tmp / "libjunk.so", "SHMSPILL_LOG": "off"})
     variables, place = done.stdout.splitlines()
     assert variables == f"{box.tmp}/libjunk.so:{python.parents[1]}/lib/libshmspill.so off True"
@@ -142,6 +145,7 @@ def test_is_active_believes_the_loader_and_not_the_variable(box, python):
     shutil.copy(LIBRARY, box.tmp / "renamed.so")
     assert is_active(LIBRARY) and is_active(box.tmp / "renamed.so") and is_active(LIBRARY, "os.environ.clear()")
     assert not is_active() and not is_active("/nowhere/libshmspill.so") and not is_active(f"libc.so.6:{LIBRARY}")
+    assert not is_active(shutil.copy(libm(), box.tmp / "libshmspill-namesake.so"))
     assert not is_active(before="os.environ['LD_PRELOAD'] = shmspill.library_path()")
     assert not is_active(before="ctypes.CDLL(shmspill.library_path(), os.RTLD_GLOBAL)")
     stale = {"LD_PRELOAD": "/nowhere/libshmspill.so"}
