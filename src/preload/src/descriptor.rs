@@ -6,6 +6,7 @@
 use crate::convert::{check, fd, missing};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
+use rustix::process::{Resource, getrlimit};
 use spill::calls::attributes::change_owner_of_open;
 use spill::calls::descriptor::{self as logic, note_use_by_libc};
 use spill::calls::{Descriptor, pass};
@@ -16,7 +17,7 @@ hooks! {
         or_call libc::SYS_close_range
         => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
     fn [closefrom](first: c_int) -> (),
-        or_late drop::<c_int>(raw!(SYS_close_range, first.max(0), u32::MAX, 0))
+        or_late close_without_libc(first.max(0))
         => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
 
     fn [dup](file: c_int) -> c_int, or_call libc::SYS_dup => |same, _| duplicate(file, None, same);
@@ -71,6 +72,16 @@ hooks! {
             (0..count.max(0) as usize).for_each(|at| note_request(*requests.add(at)));
             same()
         };
+}
+
+/// A program that expects `closefrom` from a plugin's own library gets ours, so this has to work on any kernel.
+unsafe fn close_without_libc(first: c_int) {
+    let end = getrlimit(Resource::Nofile).maximum.map_or(c_int::MAX, |limit| limit as c_int);
+    // SAFETY: the caller has given these descriptors up.
+    unsafe {
+        let result: c_int = raw!(SYS_close_range, first, u32::MAX, 0);
+        (first..end).take_while(|_| result != 0).for_each(|number| _ = close(number));
+    }
 }
 
 #[inline]

@@ -66,8 +66,22 @@ impl Next {
         address
     }
 
+    /// musl 1.2.4 has no `fopen64` and the like. Its loader gives older programs `fopen`, and so must we.
+    fn look_up_without_64(&self, scope: *mut c_void) -> *mut c_void {
+        let name = self.name.to_bytes();
+        let Some(at) = name.windows(2).position(|pair| pair == b"64") else { return core::ptr::null_mut() };
+        // `preadv64v2` is `preadv2`.
+        let rest = name[at + 2..].strip_prefix(b"v").unwrap_or(&name[at + 2..]);
+        let mut plain = [0; 32];
+        plain.iter_mut().zip(name[..at].iter().chain(rest)).for_each(|(place, byte)| *place = *byte);
+        symbol(scope, CStr::from_bytes_until_nul(&plain).unwrap_or_default())
+    }
+
     fn look_up_in(&self, scope: *mut c_void) -> *mut c_void {
-        let address = symbol(scope, self.name);
+        let address = match symbol(scope, self.name) {
+            address if address.is_null() => self.look_up_without_64(scope),
+            address => address,
+        };
         let Some((current, _)) = REVISED.iter().find(|(_, names)| names.contains(&self.name)) else { return address };
         type Dlvsym = unsafe extern "C" fn(*mut c_void, *const libc::c_char, *const libc::c_char) -> *mut c_void;
         // SAFETY: that is its signature. musl lacks it, so it cannot be imported.
