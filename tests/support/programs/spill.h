@@ -15,7 +15,8 @@ static inline void spill_once(void) {
     char path[] = "/dev/shm/nccl-XXXXXX";
     int fd = mkstemp(path), peer;
     struct stat about;
-    CHECK(fd >= 0 && has_spilled(path) && ftruncate(fd, 2 * MIB + 4) == 0);
+    /* NCCL's segment may stay in /dev/shm until it has 2 MiB. */
+    CHECK(fd >= 0 && ftruncate(fd, 2 * MIB + 4) == 0 && has_spilled(path));
     CHECK((peer = open(path, O_RDWR)) >= 0 && fstat(peer, &about) == 0 && about.st_nlink == 1);
     char *bytes = mmap(NULL, 2 * MIB + 4, PROT_READ | PROT_WRITE, MAP_SHARED, peer, 0);
     CHECK(bytes != MAP_FAILED && pwrite(fd, "x", 1, 2 * MIB) == 1 && bytes[2 * MIB] == 'x');
