@@ -28,8 +28,10 @@ def test_scenario(box, host, scenario, backing):
     assert box.ok(host, scenario, env={**box.backing(backing), "SHMSPILL_LOG": "debug"}).stdout == "OK\n"
 
 
-def test_errno_is_kept_on_hugetlbfs(box, host):
-    assert box.ok(host, "keep_errno", env=box.backing("hugetlbfs")).stdout == "OK\n"
+@pytest.mark.parametrize("scenario", ["keep_errno", "small_stack"])
+def test_scenario_on_hugetlbfs(box, host, scenario):
+    done = box.ok(host, scenario, env={**box.backing("hugetlbfs"), "SHMSPILL_LOG": "debug"})
+    assert done.stdout == "OK\n" and re.search("to .*hugetlbfs", done.stderr)
 
 
 def test_a_small_stack_is_enough_on_the_longest_way_through(box, host):
@@ -119,12 +121,15 @@ def traced(box, *command, preload=LIBRARY):
     return box.ok(strace, "-E", f"LD_PRELOAD={preload}", *command, privileged=True).stderr
 
 
-def test_foreign_files_cost_no_extra_system_call(box):
+def test_of_the_calls_on_a_foreign_file_only_an_open_for_writing_costs_more(box):
     def calls(preload):
         between_marks = traced(box, supplies.build("no_heap.c"), preload=preload).split("getppid()")[1]
         return re.findall(r"^(\w+)\(", between_marks, re.MULTILINE)
 
-    assert calls(LIBRARY) == calls("") and len(calls("")) >= 9
+    native, preloaded = calls(""), calls(LIBRARY)
+    # One look at the file and one at /dev/shm, since the scratch folder is a tmpfs too.
+    assert all("stat" in name for name in preloaded[1:3])
+    assert preloaded[:1] + preloaded[3:] == native and len(native) >= 15
 
 
 def test_loading_touches_no_file_and_makes_no_system_call(box):
@@ -140,13 +145,13 @@ def test_the_library_file_can_be_replaced_or_removed_under_a_running_job(box):
     assert replaced.getpid() != removed.getpid()
     shutil.copy(LIBRARY, box.tmp / "new")
     os.rename(box.tmp / "new", path)
-    replaced.make("psm_a", b"kept")
+    replaced.make("vllm_a", b"kept")
     path.unlink()
-    removed.make("psm_b")
-    assert (SHM / "psm_b").is_symlink() and removed.contents("psm_a") == b"kept"
+    removed.make("vllm_b")
+    assert (SHM / "vllm_b").is_symlink() and removed.contents("vllm_a") == b"kept"
 
-    replaced.shm_unlink("psm_a")
-    replaced.shm_unlink("psm_b")
+    replaced.shm_unlink("vllm_a")
+    replaced.shm_unlink("vllm_b")
     assert eventually(lambda: not box.keepers())
-    removed.make("psm_c", b"native")
-    assert (SHM / "psm_c").read_bytes() == b"native" and "stays in /dev/shm" in removed.stderr()
+    removed.make("vllm_c", b"native")
+    assert (SHM / "vllm_c").read_bytes() == b"native" and "stays in /dev/shm" in removed.stderr()

@@ -1,5 +1,5 @@
 /* usage: host SCENARIO. The awkward things that programs do around the hooked calls. */
-#include "spill.h"
+#include "scenario.h"
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -9,14 +9,8 @@
 #include <sys/statvfs.h>
 #include <sys/time.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 
 static volatile int count, is_over;
-
-static void finish(pid_t child) {
-    int status;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-}
 
 static int entries(const char *path) {
     int found = 0;
@@ -26,8 +20,9 @@ static int entries(const char *path) {
     return found;
 }
 
+/* A child that is forked before a segment is sized holds it, so these may have to stay. */
 static void *busy(void *unused) {
-    while (!is_over) spill_once(), free(malloc(1 << 20));
+    while (!is_over) use_segment(0), free(malloc(1 << 20));
     return unused;
 }
 
@@ -68,7 +63,7 @@ static void *open_for_ever(void *path) {
 }
 
 static void cancel(void) {
-    char *paths[] = {"fifo", "/dev/shm/psm_fifo", "/dev/shm/vllm_ec_cancelled.mmap"};
+    char *paths[] = {"fifo", "/dev/shm/vllm_fifo", "/dev/shm/vllm_ec_cancelled.mmap"};
     CHECK(mkfifo(paths[0], 0600) == 0 && mkfifo(paths[1], 0600) == 0);
     CHECK(close(open(paths[2], O_CREAT | O_RDWR, 0600)) == 0);
     int before = entries("/proc/self/fd");
@@ -100,34 +95,45 @@ static void signal_handler(void) {
 }
 
 static void close_all(void) {
+    char *names[] = {"vllm_0", "vllm_1", "vllm_2"};
     spill_once();
     int out = dup(1), fd;
     for (fd = 0; fd < 1024; fd++)
         if (fd != out) close(fd);
     spill_once();
     /* The third is where stderr was, and must not get a log line. */
-    for (fd = 0; fd < 3; fd++) CHECK(shm_open((char *[]){"psm_0", "psm_1", "psm_2"}[fd], O_CREAT | O_RDWR, 0600) == fd);
+    for (fd = 0; fd < 3; fd++) CHECK(shm_open(names[fd], O_CREAT | O_RDWR, 0600) == fd);
     spill_once();
-    CHECK(lseek(2, 0, SEEK_END) == 0 && shm_unlink("psm_0") + shm_unlink("psm_1") + shm_unlink("psm_2") == 0);
+    CHECK(lseek(2, 0, SEEK_END) == 0);
+    for (fd = 0; fd < 3; fd++) CHECK(shm_unlink(names[fd]) == 0);
     dup2(out, 1);
 }
 
-/* A written file in a process with threads takes the longest way through a move. */
+/* The longest ways through a move: one that another holder refuses, one of a written file, and growth after it. */
 static void move_once(void) {
-    int fd = shm_open("moving", O_CREAT | O_EXCL | O_RDWR, 0600), duplicate = dup(fd);
+    int fd = shm_open("moving", O_CREAT | O_EXCL | O_RDWR, 0600);
+    int unseen = syscall(SYS_openat, AT_FDCWD, "/dev/shm/moving", O_RDONLY);
     CHECK(write(fd, "x", 1) == 1 && ftruncate(fd, 100 * MIB) == 0 && !has_spilled("/dev/shm/moving"));
-    CHECK(close(duplicate) == 0 && ftruncate(fd, 200 * MIB) == 0 && has_spilled("/dev/shm/moving"));
+    CHECK(close(unseen) == 0 && ftruncate(fd, 200 * MIB) == 0 && has_spilled("/dev/shm/moving"));
     CHECK(ftruncate(fd, 8192 * MIB) == 0 && shm_unlink("moving") == 0 && close(fd) == 0);
 }
 
-static void *spill_thread(void *unused) { return move_once(), spill_once(), unused; }
+static void *size_below_4_kib(void *unused) {
+    char own[4096];
+    __asm__ volatile("" : : "r"(own) : "memory");
+    move_once();
+    spill_once();
+    __asm__ volatile("" : : "r"(own) : "memory");
+    return unused;
+}
 
 static void small_stack(void) {
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    CHECK(pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN) == 0);
-    CHECK(pthread_create(&thread, &attributes, spill_thread, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    /* aarch64 allows none so small. */
+    CHECK(!pthread_attr_setstacksize(&attributes, 16384) || !pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN));
+    CHECK(pthread_create(&thread, &attributes, size_below_4_kib, NULL) == 0 && pthread_join(thread, NULL) == 0);
 }
 
 #define KEEPS_ERRNO(call) CHECK((errno = EDOM, call) && errno == EDOM)
@@ -175,7 +181,7 @@ static void bad_arguments(void) {
     FAILS(fstat(0, (struct stat *)null), EFAULT);
     FAILS(ftruncate(-1, MIB), EBADF);
     FAILS(munmap(long_path + 1, 1), EINVAL);
-    int fd = shm_open("nccl-a", O_CREAT | O_RDWR, 0600);
+    int fd = shm_open("vllm_a", O_CREAT | O_RDWR, 0600);
     FAILS(ftruncate(fd, -1), EINVAL);
     FAILS(fallocate(fd, 0, LONG_MAX, 2), EFBIG);
     CHECK(posix_fallocate(fd, 0, 0) == EINVAL && posix_fallocate(fd, 0, LONG_MAX) == ENOSPC);
@@ -221,8 +227,6 @@ static void change_folder(void) {
     CHECK(chdir("/dev") == 0);
     spill_once();
 }
-
-#define SCENARIO(function) if (!strcmp(argv[1], #function)) return function(), write(1, "OK\n", 3) != 3
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);

@@ -1,4 +1,4 @@
-/* Makes every hooked call with an allocator that aborts. Between the two marks, all are foreign. */
+/* Makes hooked calls of each kind with an allocator that aborts. Between the two marks, all are foreign. */
 #include "spill.h"
 #include <sys/statvfs.h>
 
@@ -21,8 +21,13 @@ int main(int argc, char **argv) {
     CHECK(fstat(fd, &about) == 0 && stat("python.missing", &about) == -1);
     CHECK(munmap(mmap(NULL, MIB, PROT_READ, MAP_SHARED, fd, 0), MIB) == 0);
     CHECK(munmap(mmap(NULL, 64 * MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 64 * MIB) == 0);
-    CHECK(unlink("some-file") == 0);
+    CHECK(pwrite(fd, "x", 1, 0) == 1 && read(fd, &about, 1) == 0 && close(dup(fd)) == 0 && close(fd) == 0);
+    CHECK(close(open("some-file", O_RDONLY)) == 0 && unlink("some-file") == 0);
     getppid();
-    if (argc > 1) spill_once(), spill_once();
+    if (argc > 1) {
+        spill_once(), spill_once();
+        CHECK((fd = shm_open("moving", O_CREAT | O_RDWR, 0600)) >= 0 && write(fd, "x", 1) == 1);
+        CHECK(fcntl(fd, F_DUPFD, 1000) == 1000 && ftruncate(fd, 100 * MIB) == 0 && has_spilled("/dev/shm/moving"));
+    }
     return statvfs("/dev/shm", &space);
 }

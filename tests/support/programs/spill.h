@@ -1,4 +1,4 @@
-/* One segment's whole life, failing unless it spilled. It uses neither the heap nor stdio. */
+/* One segment's whole life. It uses neither the heap nor stdio. */
 #include "check.h"
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,14 +11,16 @@ static inline int has_spilled(const char *path) {
     return syscall(SYS_readlinkat, AT_FDCWD, path, target, sizeof target) > 0;
 }
 
-static inline void spill_once(void) {
+static inline void use_segment(int must_spill) {
     char path[] = "/dev/shm/nccl-XXXXXX";
     int fd = mkstemp(path), peer;
     struct stat about;
     /* NCCL's segment may stay in /dev/shm until it has 2 MiB. */
-    CHECK(fd >= 0 && ftruncate(fd, 2 * MIB + 4) == 0 && has_spilled(path));
+    CHECK(fd >= 0 && ftruncate(fd, 2 * MIB + 4) == 0 && (has_spilled(path) || !must_spill));
     CHECK((peer = open(path, O_RDWR)) >= 0 && fstat(peer, &about) == 0 && about.st_nlink == 1);
     char *bytes = mmap(NULL, 2 * MIB + 4, PROT_READ | PROT_WRITE, MAP_SHARED, peer, 0);
     CHECK(bytes != MAP_FAILED && pwrite(fd, "x", 1, 2 * MIB) == 1 && bytes[2 * MIB] == 'x');
     CHECK(unlink(path) == 0 && munmap(bytes, 2 * MIB + 4) == 0 && close(fd) == 0 && close(peer) == 0);
 }
+
+static inline void spill_once(void) { use_segment(1); }
