@@ -9,11 +9,22 @@ from harness import nccl, supplies
 pytestmark = pytest.mark.full
 
 SCENARIOS = ["spill_once", "cancel", "signal_handler", "small_stack", "keep_errno", "bad_arguments", "leave_no_trace"]
+DESCRIPTOR_SCENARIOS = ["move", "vfork_closes", "print_many_arguments", "handler_sizes", "high_numbers"]
 
 
 @pytest.mark.parametrize("scenario", [*SCENARIOS, "fork_among_threads", "vfork_child"])
 def test_scenario_on_old_glibc(box, old, scenario):
     assert box.ok(*old.loader, old.host, scenario, env=old.env).stdout == "OK\n"
+
+
+@pytest.fixture
+def descriptor_hooks():
+    return supplies.build_portable("descriptor_hooks.c", "-no-pie")
+
+
+@pytest.mark.parametrize("scenario", [*DESCRIPTOR_SCENARIOS, "cancel_blocked"])
+def test_descriptor_scenario_on_old_glibc(box, old, descriptor_hooks, scenario):
+    assert box.ok(*old.loader, descriptor_hooks, scenario, env=old.env).stdout == "OK\n"
 
 
 @pytest.fixture(params=["2.11.4", "2.13.4", "2.21.5"])
@@ -39,6 +50,16 @@ def test_scenario_on_aarch64(box, arm, scenario, backing):
     done = box.ok(*arm.loader, arm.host, scenario, env=env, privileged=True)
     assert done.stdout == "OK\n" and re.search(f"spilled to .*{backing}", done.stderr)
     box.assert_nothing_remains()
+
+
+@pytest.fixture
+def arm_descriptor_hooks():
+    return supplies.build_portable("descriptor_hooks.c", "-no-pie", arch="aarch64")
+
+
+@pytest.mark.parametrize("scenario", DESCRIPTOR_SCENARIOS)
+def test_descriptor_scenario_on_aarch64(box, arm, arm_descriptor_hooks, scenario):
+    assert box.ok(*arm.loader, arm_descriptor_hooks, scenario, privileged=True).stdout == "OK\n"
 
 
 @pytest.fixture
