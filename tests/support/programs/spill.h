@@ -12,14 +12,17 @@ static inline int has_spilled(const char *path) {
 }
 
 static inline void use_segment(int must_spill) {
-    char path[] = "/dev/shm/nccl-XXXXXX";
+    char path[] = "/dev/shm/nccl-XXXXXX", seen;
     int fd = mkstemp(path), peer;
     struct stat about;
     /* NCCL's segment may stay in /dev/shm until it has 2 MiB. */
     CHECK(fd >= 0 && ftruncate(fd, 2 * MIB + 4) == 0 && (has_spilled(path) || !must_spill));
     CHECK((peer = open(path, O_RDWR)) >= 0 && fstat(peer, &about) == 0 && about.st_nlink == 1);
     char *bytes = mmap(NULL, 2 * MIB + 4, PROT_READ | PROT_WRITE, MAP_SHARED, peer, 0);
-    CHECK(bytes != MAP_FAILED && pwrite(fd, "x", 1, 2 * MIB) == 1 && bytes[2 * MIB] == 'x');
+    CHECK(bytes != MAP_FAILED);
+    /* hugetlbfs has no `write`. */
+    bytes[2 * MIB] = 'x';
+    CHECK(pread(fd, &seen, 1, 2 * MIB) == 1 && seen == 'x');
     CHECK(unlink(path) == 0 && munmap(bytes, 2 * MIB + 4) == 0 && close(fd) == 0 && close(peer) == 0);
 }
 
