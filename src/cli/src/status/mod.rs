@@ -1,12 +1,13 @@
-//! `shmspill status`: what has spilled, and who holds it. The types here are its JSON.
+//! `shmspill status`: what has spilled, and who holds it.
 
+mod fields;
 mod table;
 
 use crate::output::{io_error, print_json};
 use crate::processes::{self, Extent, FileId, Process, Scan};
 use crate::raw;
 use anyhow::{Context, Result};
-use serde::Serialize;
+use fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
 use spill::command::{self, Medium, NamedSegment, Spilled};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,77 +16,6 @@ use std::path::Path;
 
 /// The backing of a spill file whose folder cannot be seen.
 const UNSEEN_FOLDER: &str = "folder";
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Live,
-    Dead,
-    Unreachable,
-}
-
-/// A segment that has a name.
-#[derive(Serialize)]
-struct Segment {
-    name: String,
-    state: State,
-    backing: &'static str,
-    size: Option<u64>,
-    allocated: Option<u64>,
-    user: u32,
-    /// The spill file, or the keeper's folder.
-    location: String,
-    /// Whether a process has it open or mapped, if that can be known.
-    held: Option<bool>,
-}
-
-#[derive(Serialize)]
-struct Keeper {
-    folder: String,
-    state: State,
-    /// Missing if it is in another pid namespace.
-    pid: Option<u32>,
-    user: u32,
-    segments: usize,
-}
-
-/// Some segments, added up.
-#[derive(Default, Serialize)]
-struct Sum {
-    segments: usize,
-    size: u64,
-    allocated: u64,
-    /// Whether the bytes may be too low.
-    estimated: bool,
-}
-
-/// All segments on one backing, each counted once.
-#[derive(Default, Serialize)]
-struct Total {
-    backing: &'static str,
-    #[serde(flatten)]
-    sum: Sum,
-    nameless: usize,
-}
-
-/// A process that has segments open or mapped.
-#[derive(Serialize)]
-struct Holder {
-    pid: u32,
-    command: String,
-    #[serde(flatten)]
-    sum: Sum,
-}
-
-#[derive(Serialize)]
-struct Status {
-    segments: Vec<Segment>,
-    keepers: Vec<Keeper>,
-    totals: Vec<Total>,
-    processes: Vec<Holder>,
-    /// How many processes could not be examined.
-    hidden_processes: usize,
-}
 
 /// One segment, whether a name or a process led to it.
 struct Found {

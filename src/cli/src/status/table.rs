@@ -1,6 +1,6 @@
 //! The status as tables, for people.
 
-use super::{Holder, Keeper, Segment, State, Status, Sum, Total};
+use super::fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
 use crate::output::shown;
 use spill::command::Size;
 use std::io::{self, Write};
