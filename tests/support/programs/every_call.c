@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <semaphore.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <sys/file.h>
@@ -189,6 +190,10 @@ int main(int argc, char **argv) {
     CASE("fopen fopen64", put(LONG_CALL(path[NEW], "w+")));
     CASE("freopen freopen64", put(LONG_CALL(path[NEW], "w+", fopen(path[OLD], "r"))));
     CASE("shm_open shm_unlink", CALL("../vllm_a", CREATE, 0600));
+    CASE("sem_open", !LONG_CALL("/missing", 0));
+    CASE("sem_unlink", CALL("/missing"));
+    CASE("sem_close", CALL(sem_open("/turns", O_CREAT, 0600, 1)) ?: sem_unlink("/turns"));
+    CASE("backtrace_symbols_fd", ((void)CALL((void *[]){(void *)16}, 1, new()), 0));
     CASE("chdir", CALL(path[HERE]) ?: open(NAMES[NEW], CREATE, 0600));
     CASE("fchdir", CALL(at()) ?: open(in[NEW], CREATE, 0600));
 
