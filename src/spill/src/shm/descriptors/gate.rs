@@ -18,6 +18,11 @@ pub fn is_own_process() -> bool {
     OWNER.compare_exchange(0, pid, SeqCst, SeqCst).map_or_else(|owner| owner == pid, |_| true)
 }
 
+/// Whether some process has been found to own them.
+pub(super) fn has_owner() -> bool {
+    OWNER.load(SeqCst) != 0
+}
+
 /// For a child of `fork`, whose copies of the records are its own.
 pub(super) fn forget_owner() {
     OWNER.store(0, SeqCst);
@@ -64,6 +69,11 @@ impl Gate {
         let _ = self.0.fetch_update(SeqCst, SeqCst, |word| is_counted(word).then(|| word - 1));
     }
 
+    /// Whether no call is in progress.
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.load(SeqCst) & CALLS == 0
+    }
+
     /// What [`Self::enter`] has returned since the last reset.
     pub(super) fn current_entry(&self) -> Entry {
         Entry(self.0.load(SeqCst) / GENERATION)
@@ -78,7 +88,7 @@ impl Gate {
     /// can be waiting for a lock, or have been interrupted by the signal handler that we are in.
     pub fn shut(&self, patience: Duration) -> bool {
         sys::wait_until(Duration::MAX, || self.0.fetch_or(SHUT, SeqCst) & SHUT == 0);
-        let is_empty = sys::wait_until(patience, || self.0.load(SeqCst) & CALLS == 0);
+        let is_empty = sys::wait_until(patience, || self.is_empty());
         if !is_empty {
             self.open();
         }

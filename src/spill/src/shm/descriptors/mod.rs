@@ -168,8 +168,13 @@ pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Once there are records, every `vfork` is behind a gate. While that is empty, the kernel need not be asked.
+fn may_change_records() -> bool {
+    any_ever() && gate::has_owner() && births::ALL_DESCRIPTORS.is_empty() || is_own_process()
+}
+
 pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
-    if is_own_process() {
+    if may_change_records() {
         RECORDS.insert(fd, |record| {
             record.opened_at.store(opened.at.0, SeqCst);
             record.facts.store(opened.facts.bits(), SeqCst);
@@ -182,7 +187,7 @@ pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
 
 /// Drops the record of a descriptor that is being closed.
 pub fn forget(fd: Descriptor) {
-    if is_own_process() {
+    if may_change_records() {
         RECORDS.remove(fd);
     }
 }
