@@ -37,32 +37,44 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
         return native(mapping);
     }
     let record = descriptors::get(fd);
-    // A segment may have been inherited, or have arrived over a socket.
-    if mapping.flags.contains(MapFlags::SHARED) && (record.is_some() || mapping.len >= HUGE_PAGE) {
-        prepare(fd, &mut mapping);
+    let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
+    // A segment that was weighed when it got its size need not be weighed again.
+    let is_weighed = |facts: Facts| facts.contains(Facts::BY_SHM_OPEN | Facts::SPARSE) || facts.contains(Facts::MEMFD);
+    let may_not_fit = is_writable && !record.is_some_and(|record| is_weighed(record.facts()));
+    let is_worth_a_look = match record {
+        Some(record) => {
+            may_not_fit && !is_to_fill(record.facts(), record.usage()) || mapping.len >= *WORTH_POPULATING.start()
+        }
+        // A segment may have been inherited, or have arrived over a socket.
+        None => mapping.len >= HUGE_PAGE,
+    };
+    if mapping.flags.contains(MapFlags::SHARED) && is_worth_a_look {
+        prepare(fd, &mut mapping, may_not_fit);
     }
     pass(fd, || {
-        record.inspect(|record| record.add(Facts::MAPPED));
+        record.inspect(|record| {
+            record.add(if is_writable { Facts::MAPPED | Facts::MAPPED_WRITABLE } else { Facts::MAPPED })
+        });
         native(mapping)
     })
 }
 
+/// Whether this process has made the segment, allocates it as it sizes it, and writes every page.
+fn is_to_fill(facts: Facts, usage: Usage) -> bool {
+    facts.contains(Facts::CREATED) && usage.contains(Usage::FILLED)
+}
+
 #[inline(never)]
-fn prepare(fd: Descriptor, mapping: &mut Mapping) {
+fn prepare(fd: Descriptor, mapping: &mut Mapping, may_not_fit: bool) {
     let Some(mut file) = size::look(fd) else { return };
-    if mapping.protection.contains(ProtFlags::WRITE) {
-        file.record().inspect(|record| record.add(Facts::MAPPED_WRITABLE));
+    if may_not_fit && sys::holes(&file.stat) > 0 && sys::is_read_write(fd) {
         file.facts |= Facts::MAPPED_WRITABLE;
-        // A segment that was weighed when it got its size need not be weighed again.
-        let is_weighed = file.facts.contains(Facts::BY_SHM_OPEN | Facts::SPARSE) || file.facts.contains(Facts::MEMFD);
-        if sys::holes(&file.stat) > 0 && !is_weighed && sys::is_read_write(fd) {
-            size::find_room_for_holes(&file);
-        }
+        size::find_room_for_holes(&file);
     }
     // The creator writes every page, and a fault for each costs more than mapping them at once. A peer only
     // reads, and the kernel then maps 16 pages at each fault, which is faster still.
-    let is_to_fill = file.facts.contains(Facts::CREATED) && file.usage.contains(Usage::FILLED);
-    if is_to_fill && WORTH_POPULATING.contains(&mapping.len) && file.stat.st_blocks > 0 && sys::holes(&file.stat) == 0 {
+    let is_whole = file.stat.st_blocks > 0 && sys::holes(&file.stat) == 0;
+    if is_to_fill(file.facts, file.usage) && WORTH_POPULATING.contains(&mapping.len) && is_whole {
         mapping.flags |= MapFlags::POPULATE;
     }
     let may_place = mapping.address == 0

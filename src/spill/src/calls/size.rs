@@ -49,17 +49,22 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     if !is_memory(&file) || file.facts.contains(Facts::MEMFD) {
         return pass(fd, native);
     }
-    // A size that is too much by itself is set after the move, since without leases only an empty file can move.
     let growth = Growth { start: 0, end };
-    if file.is_native()
-        && let Some(fit @ (Fit::Barely | Fit::No)) = weigh_alone(&file, growth.missing(&file.stat), end).err()
-        && !is_forbidden(fd, end)
-        && (move_for_holes(&file, growth, fit) || fit == Fit::No)
-    {
-        return pass(fd, native);
+    let needed = growth.missing(&file.stat);
+    match file.is_native().then(|| weigh_alone(&file, needed, end)) {
+        // A size that is too much by itself is set after the move, since without leases only an empty file can move.
+        Some(Err(fit @ (Fit::Barely | Fit::No)))
+            if !is_forbidden(fd, end) && (move_for_holes(&file, growth, fit) || fit == Fit::No) =>
+        {
+            pass(fd, native)
+        }
+        // Any other is set before it is weighed. Of two processes that do this at once, one then sees the other's.
+        Some(Ok(room)) => pass(fd, native).inspect(|()| {
+            let holes = end.saturating_sub(sys::allocated(&file.stat));
+            stay_or_move(&file, growth, sparse::weigh(&file, holes, room));
+        }),
+        _ => pass(fd, native).inspect(|()| look(fd).iter().for_each(find_room_for_holes)),
     }
-    // Any other is set before it is weighed. Of two processes that do this at once, one then sees the other's.
-    pass(fd, native).inspect(|()| look(fd).iter().for_each(find_room_for_holes))
 }
 
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
@@ -136,8 +141,12 @@ pub(super) fn find_room_for_holes(file: &ShmFile) {
         Some(medium) if growth.fits(file.fd.as_fd(), &file.stat, medium) == Ok(false) => Fit::No,
         Some(_) => Fit::Yes,
     };
+    stay_or_move(file, growth, fit);
+}
+
+fn stay_or_move(file: &ShmFile, growth: Growth, fit: Fit) {
     if (fit == Fit::Yes || !move_for_holes(file, growth, fit)) && file.is_native() {
-        sparse::add(file);
+        sparse::add(file, growth.end);
     }
 }
 

@@ -35,9 +35,9 @@ pub fn weigh(file: &ShmFile, needed: u64, room: Room) -> Fit {
     HOLES.weigh(needed.next_multiple_of(4096), room, |limit| count(&file.stat, room, limit))
 }
 
-/// Notes that a file stays in `/dev/shm` with its holes.
-pub fn add(file: &ShmFile) {
-    HOLES.bytes.fetch_add(holes(&file.stat), Relaxed);
+/// Notes that a file stays in `/dev/shm` with a sparse `size`.
+pub fn add(file: &ShmFile, size: u64) {
+    HOLES.bytes.fetch_add(size.saturating_sub(sys::allocated(&file.stat)).next_multiple_of(4096), Relaxed);
     file.record().inspect(|record| record.add(Facts::SPARSE));
 }
 
