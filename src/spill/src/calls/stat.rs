@@ -20,6 +20,8 @@ pub trait Answer: Copy {
     fn ask(name: Name, flags: AtFlags) -> Result<Self>;
     /// The file's type and link count, if it is on a file system with no disk.
     fn diskless(&self) -> Option<(FileType, u64)>;
+    /// Its device and inode number.
+    fn inode(&self) -> (u64, u64);
     /// Makes it describe a file of `/dev/shm`.
     fn show_in_shm(&mut self, id: u64, naming: Naming);
 }
@@ -32,6 +34,10 @@ impl Answer for Stat {
     #[inline]
     fn diskless(&self) -> Option<(FileType, u64)> {
         sys::is_diskless(self).then(|| (FileType::from_raw_mode(self.st_mode), sys::links(self)))
+    }
+
+    fn inode(&self) -> (u64, u64) {
+        (self.st_dev, self.st_ino)
     }
 
     fn show_in_shm(&mut self, id: u64, naming: Naming) {
@@ -51,6 +57,10 @@ impl Answer for Statx {
         (self.stx_dev_major == 0).then(|| (FileType::from_raw_mode(self.stx_mode.into()), self.stx_nlink.into()))
     }
 
+    fn inode(&self) -> (u64, u64) {
+        (fs::makedev(self.stx_dev_major, self.stx_dev_minor), self.stx_ino)
+    }
+
     fn show_in_shm(&mut self, id: u64, naming: Naming) {
         let changed = &mut self.stx_ctime;
         (changed.tv_sec, changed.tv_nsec) = naming.changed.max((changed.tv_sec, changed.tv_nsec));
@@ -62,11 +72,12 @@ impl Answer for Statx {
 /// Corrects what `fstat` has said. The kernel gives a memfd no link, and a spill file one.
 #[inline]
 pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
-    let may_be_spill_file =
-        || descriptors::get(fd).map_or_else(settings::has_folders, |record| record.facts().intersects(Facts::SPILLED));
-    if let Some((FileType::RegularFile, links)) = answer.diskless()
-        && (links == 0 || links == 1 && may_be_spill_file())
-    {
+    let Some((FileType::RegularFile, links @ 0..=1)) = answer.diskless() else { return };
+    let may_have_spilled = match descriptors::get(fd).filter(|record| record.is_of_inode(answer.inode())) {
+        Some(record) => record.facts().intersects(Facts::SPILLED),
+        None => links == 0 || settings::has_folders(),
+    };
+    if may_have_spilled {
         correct_if_spilled(fd.as_fd(), answer);
     }
 }

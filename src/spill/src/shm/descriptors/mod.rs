@@ -9,7 +9,7 @@ mod gate;
 pub use gate::{Gate, is_own_process};
 
 use super::name::identity;
-use crate::format::{Spilled, Usage};
+use crate::format::{Hash, Spilled, Usage};
 use crate::sys::{Descriptor, Table};
 use births::Moment;
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
@@ -85,7 +85,12 @@ pub struct Record {
 impl Record {
     /// Whether it was made for this file.
     pub fn is_of(&self, file: &Stat) -> bool {
-        self.file.load(SeqCst) == identity(file).0
+        self.is_of_inode((file.st_dev, file.st_ino))
+    }
+
+    /// The same, by device and inode number.
+    pub fn is_of_inode(&self, (device, inode): (u64, u64)) -> bool {
+        self.file.load(SeqCst) == Hash::START.number(device).number(inode).0
     }
 
     /// When its description was opened. Duplicates, and only they, have the same.
