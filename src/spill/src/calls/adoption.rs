@@ -16,10 +16,10 @@ pub struct Landing {
 }
 
 /// Whether a file that is opened in this way is looked at afterwards. Any that can be written is, since
-/// its writes have to be kept apart from a move.
+/// its writes have to be kept apart from a move. So is a descriptor that is opened again, as `/dev/fd/3`.
 #[inline]
 pub fn is_worth_a_look(name: Name, flags: OFlags) -> bool {
-    flags.intersects(OFlags::ACCMODE) || spelling::may_lead_to_shm(name)
+    flags.intersects(OFlags::ACCMODE) || spelling::may_lead_to_shm(name) || sys::mentions(name.path, c"/fd/")
 }
 
 /// Takes that look. Of a folder in `/dev/shm` it only makes a note.
