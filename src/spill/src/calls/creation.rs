@@ -39,6 +39,15 @@ pub fn may_be_listed(name: Name, created_by: CreatedBy) -> bool {
 }
 
 impl Plan {
+    /// For an `open` or `shm_open` with these flags.
+    pub fn for_flags(name: InShm, created_by: CreatedBy, flags: OFlags) -> Self {
+        if creates(flags) {
+            Self::for_new(name, created_by, flags.contains(OFlags::EXCL))
+        } else {
+            Self::for_existing(created_by)
+        }
+    }
+
     /// For a call that makes no file.
     pub fn for_existing(created_by: CreatedBy) -> Self {
         let facts = if created_by == CreatedBy::ShmOpen { Facts::BY_SHM_OPEN } else { Facts::empty() };
@@ -47,9 +56,9 @@ impl Plan {
 
     /// For one that may.
     #[inline(never)]
-    pub fn for_new(name: InShm, created_by: CreatedBy) -> Self {
+    pub fn for_new(name: InShm, created_by: CreatedBy, is_exclusive: bool) -> Self {
         let (settings, mut plan) = (settings::get(), Self::for_existing(created_by));
-        let listing = name.with_inner_path(|path| placement::listing(settings, path, created_by));
+        let listing = name.with_inner_path(|path| placement::listing(settings, path, created_by, is_exclusive));
         if created_by == CreatedBy::ShmOpen || listing.is_ok_and(|listing| !listing.usage.is_empty()) {
             advice::invalid_settings();
         }
@@ -99,7 +108,7 @@ pub fn hand_over(name: InShm, fd: OwnedFd, flags: OFlags, opened: Opened) -> Res
 #[inline(never)]
 pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> bool {
     let Some(name) = landing.path.locate(&landing.file).filter(|_| settings::lists_names()) else { return false };
-    let plan = Plan::for_new(name, CreatedBy::OpenReadWrite);
+    let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
     // An ACL that is too long to copy keeps the file where it is.
     let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };
     let dup_flags = if flags.contains(OFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };

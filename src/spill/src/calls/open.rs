@@ -47,8 +47,7 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
     let Some(name) = path.as_ref().and_then(|path| shm::locate(Name::new(path.c_str()))) else {
         return native(flags).map(Descriptor::from);
     };
-    let plan =
-        if creates(flags) { Plan::for_new(name, CreatedBy::ShmOpen) } else { Plan::for_existing(CreatedBy::ShmOpen) };
+    let plan = Plan::for_flags(name, CreatedBy::ShmOpen, flags);
     match opening::open(name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode, plan, native) {
         Outcome::Done(opened) => opened,
         _ => native(flags).map(Descriptor::from),
@@ -68,9 +67,7 @@ fn created_by(flags: OFlags) -> CreatedBy {
 
 #[inline(never)]
 fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcome {
-    let plan =
-        if creates(flags) { Plan::for_new(name, created_by(flags)) } else { Plan::for_existing(created_by(flags)) };
-    opening::open(name, flags, mode, plan, native)
+    opening::open(name, flags, mode, Plan::for_flags(name, created_by(flags), flags), native)
 }
 
 /// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.

@@ -95,7 +95,7 @@ fn is_in_shm(subject: Subject) -> bool {
 fn is_told(call: Call, caller: usize) -> bool {
     let settings = settings::get();
     let would_vllm_stay = || {
-        let listing = placement::listing(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite);
+        let listing = placement::listing(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite, true);
         room::in_shm()
             .is_ok_and(|room| listing.and_then(|listing| placement::at_creation(settings, listing, room)).is_err())
     };

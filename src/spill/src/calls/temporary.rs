@@ -30,8 +30,8 @@ pub fn mkstemp(
     let Some(letters_at) = letters_at else { return native(template) };
     let located = spelling::locate_if(creation::may_be_listed(name(template), CreatedBy::Mkstemp), name(template));
     let is_in_shm = located.is_some();
-    let mut plan =
-        located.map_or_else(|| Plan::for_existing(CreatedBy::Mkstemp), |name| Plan::for_new(name, CreatedBy::Mkstemp));
+    let mut plan = located
+        .map_or_else(|| Plan::for_existing(CreatedBy::Mkstemp), |name| Plan::for_new(name, CreatedBy::Mkstemp, true));
     if let Some(fd) = plan.spills.then(|| spill(template, letters_at, plan, flags)).flatten() {
         return Ok(fd);
     }

@@ -31,9 +31,11 @@ pub struct Family {
     mkstemp: &'static [&'static str],
     /// What may be assumed of its segments.
     pub usage: Usage,
+    /// Only one process makes each name, although it does not say so with `O_EXCL`.
+    pub has_unique_names: bool,
 }
 
-const ROW: Family = Family { shm_open: &[], open: &[], mkstemp: &[], usage: Usage::empty() };
+const ROW: Family = Family { shm_open: &[], open: &[], mkstemp: &[], usage: Usage::empty(), has_unique_names: false };
 const FILLED: Usage = Usage::SIZED_FIRST.union(Usage::FILLED);
 
 /// The table. The first row that matches counts.
@@ -43,6 +45,7 @@ const FAMILIES: &[Family] = &[
         shm_open: &["nccl-shm-send-*", "nccl-shm-recv-*"],
         mkstemp: &["nccl-??????"],
         usage: FILLED.union(Usage::DIES_WITH_CREATOR).union(Usage::MAPPED_ONLY),
+        has_unique_names: true,
         ..ROW
     },
     // PyTorch
@@ -83,6 +86,7 @@ const FAMILIES: &[Family] = &[
             "shmem_job_[0-9]*_pe_[0-9]*",
         ],
         usage: Usage::SIZED_FIRST,
+        has_unique_names: true,
         ..ROW
     },
     // MPICH

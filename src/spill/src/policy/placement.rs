@@ -102,8 +102,8 @@ pub fn may_spill(settings: &Settings, name: &[u8]) -> Result<(), Stay> {
     }
 }
 
-/// Looks a new name up in the table and in `SHMSPILL_NAMES`.
-pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy) -> Result<Listing, Stay> {
+/// Looks a new name up in the table and in `SHMSPILL_NAMES`. `is_exclusive` means `O_EXCL`.
+pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy, is_exclusive: bool) -> Result<Listing, Stay> {
     may_spill(settings, name)?;
     let is_listed = settings.names.items().any(|item| match item {
         [b'!', ..] => false,
@@ -112,7 +112,10 @@ pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy) -> Resul
     });
     match families::find(name, created_by) {
         Some(family) => {
-            Ok(Listing { usage: family.usage, small_may_stay: family.usage.contains(Usage::SIZED_FIRST) && !is_listed })
+            // If several processes make one name, some have it open before it is sized.
+            let has_one_creator = is_exclusive || family.has_unique_names;
+            let usage = if has_one_creator { family.usage } else { family.usage - Usage::SIZED_FIRST - Usage::FILLED };
+            Ok(Listing { usage, small_may_stay: usage.contains(Usage::SIZED_FIRST) && !is_listed })
         }
         None if is_listed => Ok(Listing::default()),
         None => Err(Stay::Unlisted),
@@ -151,7 +154,7 @@ mod tests {
     }
 
     fn new_segment(settings: &Settings, name: &str, room: Room) -> Result<(), Stay> {
-        at_creation(settings, listing(settings, name.as_bytes(), CreatedBy::ShmOpen)?, room)
+        at_creation(settings, listing(settings, name.as_bytes(), CreatedBy::ShmOpen, true)?, room)
     }
 
     #[test]
@@ -178,8 +181,8 @@ mod tests {
     #[test]
     fn a_lone_star_lists_segments_and_no_files() {
         let star = settings(&[("SHMSPILL_NAMES", b"*")]);
-        assert!(listing(&star, b"mine", CreatedBy::ShmOpen).is_ok());
-        assert_eq!(listing(&star, b"mine", CreatedBy::OpenReadWrite), Err(Stay::Unlisted));
+        assert!(listing(&star, b"mine", CreatedBy::ShmOpen, true).is_ok());
+        assert_eq!(listing(&star, b"mine", CreatedBy::OpenReadWrite, true), Err(Stay::Unlisted));
     }
 
     #[test]
@@ -189,6 +192,12 @@ mod tests {
         assert!(!prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB - 1));
         assert!(prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB));
         assert!(!prefers_to_move(&DEFAULTS, room(2048, 2048), 500 * MIB));
+    }
+
+    #[test]
+    fn a_name_that_several_processes_may_make_is_not_trusted_to_be_sized_first() {
+        let may_stay = |name: &[u8]| listing(&DEFAULTS, name, CreatedBy::ShmOpen, false).map(|it| it.small_may_stay);
+        assert_eq!((may_stay(b"torch_cache"), may_stay(b"nccl-shm-send-a")), (Ok(false), Ok(true)));
     }
 
     #[test]

@@ -89,7 +89,7 @@ fn with_remedy(file: &ShmFile, say: Say) {
     let remedy = |inner_path: &[u8], made: Made| {
         let by_shm_open = file.facts.contains(Facts::BY_SHM_OPEN);
         let created_by = if by_shm_open { CreatedBy::ShmOpen } else { CreatedBy::OpenOneWay };
-        match placement::listing(settings, inner_path, created_by) {
+        match placement::listing(settings, inner_path, created_by, true) {
             Err(why) if why != Stay::Unlisted => Err(why),
             listing if listing.is_ok() || file.facts.contains(Facts::LISTED) => {
                 Ok(Remedy::new(settings, Made::Listed, room))
