@@ -1,6 +1,7 @@
 //! `unlink`, `rename` and `link`.
 
 use crate::convert::{check, fail, missing, name, status, string};
+use crate::next::Next;
 use core::ffi::{c_char, c_int, c_uint};
 use libc::AT_FDCWD;
 use spill::Errno;
@@ -41,7 +42,17 @@ fn changing(native: impl Fn() -> c_int, logic: impl FnOnce(logic::Native) -> spi
 }
 
 unsafe fn shm_unlink_without_librt(given: Path) -> c_int {
-    // SAFETY: the caller passed a name.
+    type ShmUnlink = unsafe extern "C" fn(Path) -> c_int;
+    static LATE: Next = Next::new("shm_unlink\0", true);
+    // SAFETY: that is its signature, and the caller passed a name.
+    unsafe {
+        if let Some(late) =
+            core::mem::transmute::<*mut libc::c_void, Option<ShmUnlink>>(LATE.address_even_before_load())
+        {
+            return late(given);
+        }
+    }
+    // SAFETY: the same.
     let path = unsafe { string(given) }.and_then(spill::calls::open::path_of_shm_open).ok_or(Errno::NOENT);
     match path.and_then(|path| rustix::fs::unlink(path.c_str())) {
         Ok(()) => 0,

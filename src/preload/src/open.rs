@@ -3,6 +3,7 @@
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
 use crate::convert::{answer, check, fail, fd, missing, name, opened, string};
+use crate::next::Next;
 use core::ffi::{c_char, c_int};
 use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -125,11 +126,17 @@ unsafe fn make_temporary(
     }
 }
 
-/// Before glibc 2.34 the real one is in librt, which may arrive only with a later `dlopen`. Linking
+/// Before glibc 2.34 the real one is in librt, which may arrive only with a later `dlopen`, or never. Linking
 /// librt here would load it, and libpthread, into every process.
 unsafe fn shm_open_without_librt(given: *const c_char, flags: c_int, mode: mode_t) -> c_int {
-    // SAFETY: the caller passed a name.
+    type ShmOpen = unsafe extern "C" fn(*const c_char, c_int, mode_t) -> c_int;
+    static LATE: Next = Next::new("shm_open\0", true);
+    // SAFETY: that is its signature, and the caller passed a name.
     unsafe {
+        if let Some(late) = core::mem::transmute::<*mut libc::c_void, Option<ShmOpen>>(LATE.address_even_before_load())
+        {
+            return late(given, flags, mode);
+        }
         let Some(path) = string(given).and_then(logic::path_of_shm_open) else { return fail(Errno::INVAL) };
         match check(open_plainly(path.c_str().as_ptr(), flags | O_NOFOLLOW | O_CLOEXEC, mode)) {
             Err(Errno::ISDIR) => fail(Errno::INVAL),

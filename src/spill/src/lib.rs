@@ -48,7 +48,7 @@
 //! | `SHM_WORKS`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
 //! | `SETTINGS`, `LISTS_NAMES`, `HAS_FOLDERS` | The settings | Kept |
 //! | `SAID`, `WARNINGS`, `IS_STALLED` | What has been printed | Kept, so a line is not repeated |
-//! | `NEXT`, `VFORK`, `SEM_INIT`, `IS_LOADED` | glibc's functions | Kept |
+//! | `NEXT`, `VFORK`, `SEM_INIT`, `LATE`, `IS_LOADED` | glibc's functions | Kept |
 //! | `PATHS`, `FIRST_FOLDER`, `IS_SECOND_COPY` | Where the library came from | Kept |
 //! | `VARIABLES`, `UPWARDS`, `JUMPS`, `HEAP`, `CONSTRUCTOR` | They never change | |
 
