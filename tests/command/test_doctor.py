@@ -20,7 +20,7 @@ def test_a_stock_container_fits_on_a_screen(box):
     assert len(text.splitlines()) <= 12 and "\x1b" not in text
     for part in (
         "/dev/shm: 64 MiB, 0 B used; known programs' new segments spill",
-        "MIN_FREE=1G",
+        "MIN_FREE=auto",
         "memfd: two processes",
         "huge pages",
         "Spilling works",

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from harness import COMMAND, MIB
-from harness.box import PRELOAD, SHM, eventually
+from harness.box import ALWAYS, PRELOAD, SHM, eventually
 
 
 def status(box, **options):
@@ -20,33 +20,33 @@ def columns(rows, *keys):
 def test_status_lists_segments_and_keepers(box):
     assert status(box) == {"segments": [], "keepers": [], "totals": [], "processes": [], "hidden_processes": 0}
     assert box.ok(COMMAND, "status").stdout == "No spilled segment was found.\n"
-    box.peer().make('psm_"a"\n', b"x", 100 * MIB)
-    box.peer_in_other_container().make("psm_b", size=5)
-    box.peer(box.backing("tmpfs")).make("nccl-c", size=3 * MIB)
+    box.peer().make('vllm_"a"\n', b"x", 100 * MIB)
+    box.peer_in_other_container().make("vllm_b", size=5)
+    box.peer(box.backing("tmpfs")).make("nccl-shm-send-c", size=3 * MIB)
     (SHM / "ordinary").touch()
     found = status(box)
     assert [
         (each["name"], each["backing"], each["size"], each["allocated"], each["state"]) for each in found["segments"]
     ] == [
-        ("/dev/shm/nccl-c", "tmpfs", 3 * MIB, 3 * MIB, "live"),
-        ('/dev/shm/psm_"a"\n', "memfd", 100 * MIB, 4096, "live"),
-        ("/dev/shm/psm_b", "memfd", 5, 0, "live"),
+        ("/dev/shm/nccl-shm-send-c", "tmpfs", 3 * MIB, 3 * MIB, "live"),
+        ('/dev/shm/vllm_"a"\n', "memfd", 100 * MIB, 4096, "live"),
+        ("/dev/shm/vllm_b", "memfd", 5, 0, "live"),
     ]
     assert sorted((each["pid"], each["segments"]) for each in found["keepers"]) == [
         (pid, 1) for pid in sorted(box.keepers())
     ]
-    assert '   100 MiB      4 KiB  memfd      /dev/shm/psm_"a"\\n\n' in box.ok(COMMAND, "status").stdout
+    assert '   100 MiB      4 KiB  memfd      /dev/shm/vllm_"a"\\n\n' in box.ok(COMMAND, "status").stdout
 
 
 @pytest.mark.parametrize("env", [{}, PRELOAD], ids=["plain", "preloaded"])
 def test_nameless_segments_are_shown_and_shared_ones_counted_once(box, env):
     first, second = box.peer(), box.peer(box.backing("tmpfs"))
-    first.dup(first.make("psm_shared", bytes(2 * MIB)))
-    second.map_in(second.shm_open("psm_shared"))
-    second.make("psm_own", bytes(MIB), 3 * MIB)
-    second.make("psm_named", bytes(MIB))
-    first.shm_unlink("psm_shared")
-    second.shm_unlink("psm_own")
+    first.dup(first.make("vllm_shared", bytes(2 * MIB)))
+    second.map_in(second.shm_open("vllm_shared"))
+    second.make("vllm_own", bytes(MIB), 3 * MIB)
+    second.make("vllm_named", bytes(MIB))
+    first.shm_unlink("vllm_shared")
+    second.shm_unlink("vllm_own")
     found = status(box, env=env)
     assert columns(found["totals"], "backing", "segments", "nameless", "size", "allocated", "estimated") == [
         ("memfd", 1, 1, 2 * MIB, 2 * MIB, False),
@@ -64,9 +64,9 @@ def test_nameless_segments_are_shown_and_shared_ones_counted_once(box, env):
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_a_segment_that_only_a_mapping_holds(box, backing):
     peer = box.peer(box.backing(backing))
-    fd = peer.make("psm_mapped", size=8 * MIB)
+    fd = peer.make("vllm_mapped", size=8 * MIB)
     peer.touch_all(peer.map_in(fd))
-    peer.shm_unlink("psm_mapped")
+    peer.shm_unlink("vllm_mapped")
     peer.closerange(fd, 100)  # Python's mmap keeps a descriptor of its own.
     assert columns(status(box)["totals"], "backing", "nameless", "size", "allocated", "estimated") == [
         (backing, 1, 8 * MIB, 8 * MIB, True)
@@ -78,39 +78,39 @@ def test_a_segment_that_only_a_mapping_holds(box, backing):
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_a_name_that_no_process_holds_is_marked(box, backing):
     peer = box.peer(box.backing(backing))
-    peer.make("psm_held", b"x")
-    peer.make_many(["psm_left"])
+    peer.make("vllm_held", b"x")
+    peer.make_many(["vllm_left"])
     found = status(box)
-    assert columns(found["segments"], "name", "held") == [("/dev/shm/psm_held", True), ("/dev/shm/psm_left", False)]
+    assert columns(found["segments"], "name", "held") == [("/dev/shm/vllm_held", True), ("/dev/shm/vllm_left", False)]
     assert columns(found["totals"], "segments", "nameless") == [(2, 0)]
     assert columns(found["processes"], "pid", "segments") == [(peer.process.pid, 1)]
     text = box.ok(COMMAND, "status").stdout
-    assert "psm_held\n" in text and "psm_left  (no process holds it)" in text
+    assert "vllm_held\n" in text and "vllm_left  (no process holds it)" in text
 
 
 def test_a_name_is_not_marked_when_its_holder_may_be_out_of_sight(box):
-    box.peer(box.backing("tmpfs"), user=1234).make("psm_theirs", b"x", mode=0o666)
+    box.peer(box.backing("tmpfs"), user=1234).make("vllm_theirs", b"x", mode=0o666)
     found = status(box, user=4321)
     assert columns(found["segments"], "state", "held") == [("live", None)] and found["hidden_processes"] > 0
     assert "could not be examined" in box.ok(COMMAND, "status", user=4321).stdout
 
 
 def test_a_command_line_stays_text(box):
-    box.peer(before=("bash", "-c", 'exec -a "$0" "$@"', "a\x1b[2J\nb")).make("psm_a", b"x")
+    box.peer(before=("bash", "-c", 'exec -a "$0" "$@"', "a\x1b[2J\nb")).make("vllm_a", b"x")
     assert "a\\u{1b}[2J\\nb -S" in box.ok(COMMAND, "status").stdout
 
 
 def test_clean_removes_the_dead_and_only_the_dead(box):
     (SHM / "joblib_memmapping_folder_1").mkdir()
     orphaned = box.peer()
-    orphaned.make("psm_dead")
+    orphaned.make("vllm_dead")
     orphaned.open("/dev/shm/joblib_memmapping_folder_1/dead", os.O_CREAT | os.O_WRONLY)
     os.kill(box.keepers()[0], signal.SIGSTOP)
     (killed,) = box.keepers()
-    box.peer().make("psm_stopped", b"kept")
+    box.peer().make("vllm_stopped", b"kept")
     (stopped,) = set(box.keepers()) - {killed}
-    creator = box.peer(box.backing("tmpfs"))
-    creator.make_many(["nccl-dead", "psm_kept"])
+    creator = box.peer(box.backing("tmpfs") | ALWAYS)
+    creator.make_many(["nccl-shm-send-dead", "vllm_kept"])
     creator.exit()
     os.kill(killed, signal.SIGKILL)
     os.kill(stopped, signal.SIGSTOP)
@@ -125,6 +125,6 @@ def test_clean_removes_the_dead_and_only_the_dead(box):
     assert box.ok(COMMAND, "clean").stdout == planned.replace("would remove", "removed")
     assert len(planned.splitlines()) == 5, planned  # Three names, a spill file and a keeper's folder.
     left = {path.name for path in SHM.rglob("*") if ".shmspill" not in str(path)}
-    assert left == {"joblib_memmapping_folder_1", "psm_stopped", "psm_kept", "nccl-native", "link"}
-    assert ((SHM / "psm_stopped").read_bytes(), (SHM / "psm_kept").read_bytes()) == (b"kept", b"psm_kept")
+    assert left == {"joblib_memmapping_folder_1", "vllm_stopped", "vllm_kept", "nccl-native", "link"}
+    assert ((SHM / "vllm_stopped").read_bytes(), (SHM / "vllm_kept").read_bytes()) == (b"kept", b"vllm_kept")
     assert box.ok(COMMAND, "clean").stdout == "Nothing to remove.\n"

@@ -72,7 +72,8 @@ def test_a_container_killed_and_restarted_on_a_surviving_shm(containers, backing
         restart(name, starts)
     assert eventually(lambda: call("logs", name).stdout == "created\n" * (restarts + 1)), call("logs", name).stdout
     entries = call("exec", "--env=LD_PRELOAD=", name, "ls", "-A", "/dev/shm").stdout.split()
-    assert len(entries) == 4 + {"memfd": 1, "tmpfs": 4}[backing], entries
+    # Beside the names are a keeper's folder and the link to it, or else an anchor for each.
+    assert len(entries) == 4 + {"memfd": 2, "tmpfs": 4}[backing], entries
     assert len(call("exec", name, "ls", "-A", "/spill").stdout.split()) == {"memfd": 0, "tmpfs": 4}[backing]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, sandbox, selection, supplies
-from harness.box import PRELOAD, SHM, backing_of, eventually, figure, open_files, warnings
+from harness.box import ALWAYS, PRELOAD, SHM, backing_of, eventually, figure, open_files, warnings
 from harness.system import refusing, with_own_tmpfs
 
 CREATE = os.O_CREAT | os.O_RDWR
@@ -22,26 +22,21 @@ def spills(peer, name):
     return backing_of(peer.where(fd)) == "memfd" and peer.contents(name) == name.encode()
 
 
-def home():
-    (folder,) = (path for path in SHM.glob(".shmspill-*") if path.is_dir())
-    return folder
-
-
 def test_the_keeper_inherits_nothing_and_ignores_the_jobs_signals(box):
     peer = box.peer({**PRELOAD, "SECRET": "x"})
     peer.set_inheritable(peer.open("/etc/passwd", os.O_RDONLY), True)
-    assert spills(peer, "psm_a")
+    assert spills(peer, "vllm_a")
     (keeper,) = box.keepers()
     assert os.getsid(keeper) == keeper and b"SECRET" not in Path(f"/proc/{keeper}/environ").read_bytes()
     files = open_files(keeper)
     assert files and all(re.match("socket:|anon_inode:|/memfd:shmspill|/dev/shm/.shmspill", path) for path in files)
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE:
         os.kill(keeper, number)
-    assert box.peer_in_other_container().contents("psm_a") == b"psm_a"
+    assert box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
 
 
 def test_a_keeper_with_segments_sleeps_and_stays(box):
-    assert spills(box.peer(), "nccl-a")
+    assert spills(box.peer(PRELOAD | ALWAYS), "nccl-shm-send-a")
     (keeper,) = box.keepers()
     time.sleep(0.5)
     before = figure(f"/proc/{keeper}/status", "voluntary_ctxt_switches")
@@ -53,45 +48,45 @@ def test_a_keeper_with_segments_sleeps_and_stays(box):
 @pytest.mark.parametrize("flags", [CREATE, CREATE | os.O_EXCL, os.O_RDWR])
 def test_losing_the_keeper_loses_its_names_and_nothing_else(box, fault, flags):
     peer = box.peer()
-    mapping = peer.map_in(peer.make("psm_a", b"mapped", 4096))
-    peer.make("psm_b")
+    mapping = peer.map_in(peer.make("vllm_a", b"mapped", 4096))
+    peer.make("vllm_b")
     (keeper,) = box.keepers()
-    os.kill(keeper, signal.SIGKILL) if fault == "killed" else shutil.rmtree(home(), ignore_errors=True)
+    os.kill(keeper, signal.SIGKILL) if fault == "killed" else shutil.rmtree(box.keeper_folder(), ignore_errors=True)
     assert eventually(lambda: not box.keepers())
 
-    assert peer.errno_of("shm_open", "psm_a", flags) == (0 if flags & os.O_CREAT else errno.ENOENT)
+    assert peer.errno_of("shm_open", "vllm_a", flags) == (0 if flags & os.O_CREAT else errno.ENOENT)
     if fault == "killed" and flags == os.O_RDWR:
-        assert "psm_a is gone: its keeper was killed" in peer.stderr()
-    assert spills(peer, "psm_c") and peer.peek(mapping, 0, 6) == b"mapped"
-    assert not (SHM / "psm_b").is_symlink() and home()
+        assert "vllm_a is gone: its keeper was killed" in peer.stderr()
+    assert spills(peer, "vllm_c") and peer.peek(mapping, 0, 6) == b"mapped"
+    assert not (SHM / "vllm_b").is_symlink() and box.keeper_folder()
 
 
 def test_processes_that_find_a_dead_name_together_share_one_new_segment(box):
     peers = [box.peer() for _ in range(8)]
     for _ in range(20):
-        peers[0].shm_open("psm_a", CREATE)
+        peers[0].shm_open("vllm_a", CREATE)
         for keeper in box.keepers():
             os.kill(keeper, signal.SIGKILL)
         assert eventually(lambda: not box.keepers())
         for peer in peers:
-            peer.ask("shm_open", "psm_a", CREATE)
+            peer.ask("shm_open", "vllm_a", CREATE)
         assert len({peer.fstat(peer.answer()).st_ino for peer in peers}) == 1
 
 
 def test_a_stopped_keeper_is_worked_around(box):
     peer, outsider = box.peer(), box.peer_in_other_container()
-    assert spills(peer, "psm_a")
+    assert spills(peer, "vllm_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
-    assert peer.contents("psm_a") == b"psm_a"
-    assert spills(peer, "psm_b") and spills(box.peer(), "psm_c") and len(box.keepers()) == 2
-    assert outsider.errno_of("contents", "psm_a") == errno.ETIMEDOUT
+    assert peer.contents("vllm_a") == b"vllm_a"
+    assert spills(peer, "vllm_b") and spills(box.peer(), "vllm_c") and len(box.keepers()) == 2
+    assert outsider.errno_of("contents", "vllm_a") == errno.ETIMEDOUT
     assert "its keeper does not answer" in outsider.stderr()
 
     os.kill(keeper, signal.SIGCONT)
-    assert [outsider.contents(f"psm_{name}") for name in "abc"] == [b"psm_a", b"psm_b", b"psm_c"]
+    assert [outsider.contents(f"vllm_{name}") for name in "abc"] == [b"vllm_a", b"vllm_b", b"vllm_c"]
     for name in "abc":
-        peer.shm_unlink(f"psm_{name}")
+        peer.shm_unlink(f"vllm_{name}")
     box.assert_nothing_remains()
 
 
@@ -101,17 +96,17 @@ def test_a_spill_that_meets_the_keepers_idle_exit(box):
     peers = [box.peer(PRELOAD, own_shm, privileged=True) for _ in range(40)]
     for number, peer in enumerate(peers):
         pause = f"__import__('time').sleep({3.0 + number * 0.0001})"
-        peer.ask("evaluate", f"[(where(make('psm_a')), shm_unlink('psm_a'), {pause})[0] for _ in range(3)]")
+        peer.ask("evaluate", f"[(where(make('vllm_a')), shm_unlink('vllm_a'), {pause})[0] for _ in range(3)]")
     for peer in peers:
         assert {backing_of(path) for path in peer.answer()} == {"memfd"} and peer.stderr() == ""
 
 
 def test_a_request_queued_at_a_keeper_that_dies_goes_to_a_new_one(box):
     peer = box.peer()
-    assert spills(peer, "psm_a")
+    assert spills(peer, "vllm_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
-    peer.ask("make", "psm_b")
+    peer.ask("make", "vllm_b")
     time.sleep(0.2)
     os.kill(keeper, signal.SIGKILL)
     assert backing_of(peer.where(peer.answer())) == "memfd"
@@ -121,13 +116,13 @@ def test_64_processes_at_once_start_one_keeper(box):
     peers = [box.peer() for _ in range(64)]
     assert len({peer.getpid() for peer in peers}) == 64
     for number, peer in enumerate(peers):
-        peer.ask("make", f"psm_{number}")
+        peer.ask("make", f"vllm_{number}")
     assert {backing_of(peer.where(peer.answer())) for peer in peers} == {"memfd"}
     assert len(box.keepers()) == 1 and len(box.held()) == 64
 
 
 def test_a_keeper_out_of_descriptors_gets_a_second_one(box):
-    peer, names = box.peer(PRELOAD, ("prlimit", "--nofile=64:64")), [f"psm_{number}" for number in range(100)]
+    peer, names = box.peer(PRELOAD, ("prlimit", "--nofile=64:64")), [f"vllm_{number}" for number in range(100)]
     peer.make_many(names)
     assert len(box.held()) == 100 and len(box.keepers()) > 1
     outsider = box.peer_in_other_container()
@@ -139,11 +134,11 @@ FEW_WATCHES = "unshare", "-Ur", "sh", "-c", 'echo 3 >/proc/sys/user/max_inotify_
 
 @pytest.mark.parametrize("lack", ["watches", "inotify_init1", "pidfd_open", "getrandom"])
 def test_segments_are_freed_where_the_kernel_withholds_something(box, lack):
-    peer = box.peer(PRELOAD, FEW_WATCHES if lack == "watches" else refusing(lack), privileged=True)
-    peer.make_many([f"{family}{number}" for number in range(10) for family in ("psm_", "nccl-")])
+    peer = box.peer(PRELOAD | ALWAYS, FEW_WATCHES if lack == "watches" else refusing(lack), privileged=True)
+    peer.make_many([f"{family}{number}" for number in range(10) for family in ("vllm_", "nccl-shm-send-")])
     assert len(box.held()) == 20
     for number in range(10):
-        peer.shm_unlink(f"psm_{number}")
+        peer.shm_unlink(f"vllm_{number}")
     assert eventually(lambda: len(box.held()) == 10)
     peer.exit()
     box.assert_nothing_remains()
@@ -151,10 +146,10 @@ def test_segments_are_freed_where_the_kernel_withholds_something(box, lack):
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_ten_thousand_names(box, backing):
-    names = [f"psm_{number}" for number in range(10_000)]
+    names = [f"vllm_{number}" for number in range(10_000)]
     peer = box.peer(box.backing(backing), ("prlimit", "--nofile=1024:"))
     peer.make_many(names)
-    assert box.free() == 64 * MIB
+    assert box.free() == 64 * MIB and (SHM / names[-1]).is_symlink()
     assert box.peer().evaluate(f"all(contents(name) == name.encode() for name in {names})")
     peer.evaluate(f"[shm_unlink(name) for name in {names}]")
     box.assert_nothing_remains()
@@ -162,44 +157,44 @@ def test_ten_thousand_names(box, backing):
 
 def test_a_lost_inotify_event_is_made_up_for(box):
     peer = box.peer()
-    peer.make_many(["psm_a", "psm_b", "psm_last"])
+    peer.make_many(["vllm_a", "vllm_b", "vllm_last"])
     (keeper,) = box.keepers()
     assert eventually(lambda: Path(f"/proc/{keeper}/stat").read_text().split()[2] == "S")
     os.kill(keeper, signal.SIGSTOP)
     for turn in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 9):
-        os.utime(SHM / f"psm_{'ab'[turn % 2]}", follow_symlinks=False)
-    peer.shm_unlink("psm_last")
+        os.utime(SHM / f"vllm_{'ab'[turn % 2]}", follow_symlinks=False)
+    peer.shm_unlink("vllm_last")
     os.kill(keeper, signal.SIGCONT)
     assert eventually(lambda: len(box.held()) == 2)
 
 
 def test_a_large_segment_is_freed_off_the_keepers_main_thread(box):
     peer = box.peer()
-    fd = peer.make("psm_a")
+    fd = peer.make("vllm_a")
     peer.posix_fallocate(fd, 0, 256 * MIB)
     peer.close(fd)
     (keeper,) = box.keepers()
-    peer.shm_unlink("psm_a")
+    peer.shm_unlink("vllm_a")
     assert eventually(lambda: not box.held()) and len(os.listdir(f"/proc/{keeper}/task")) == 2
     box.assert_nothing_remains()
 
 
 def test_silent_and_garbled_connections_do_not_hold_the_keeper_up(box):
     peer = box.peer()
-    assert spills(peer, "psm_a")
+    assert spills(peer, "vllm_a")
     connections = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(600)]
     for number, connection in enumerate(connections):
-        connection.connect(str(home() / "socket"))
+        connection.connect(str(box.keeper_folder() / "socket"))
         if number % 3 == 0:
             connection.send(b"shms\x02" + bytes(number))
-    assert spills(peer, "psm_b") and box.peer_in_other_container().contents("psm_a") == b"psm_a"
+    assert spills(peer, "vllm_b") and box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
     assert len(box.keepers()) == 1
 
 
 def test_a_lock_on_shm_that_is_never_released_only_delays_the_first_spill(box):
     holder = box.peer({})
     holder.flock(holder.open("/dev/shm", os.O_RDONLY), 2)
-    assert spills(box.peer(), "psm_a")
+    assert spills(box.peer(), "vllm_a")
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
@@ -213,7 +208,7 @@ def test_opens_under_churn_never_get_other_bytes(box, backing):
 @pytest.mark.parametrize("way", ["memfd", "tmpfs", "moved from shm", "moved from tmpfs"])
 def test_creators_killed_at_random_moments_leak_nothing(box, way):
     env = box.backing("tmpfs" if way == "tmpfs" else "memfd")
-    env |= {"SHMSPILL_MIN_FREE": "32m"} if way == "moved from shm" else {}
+    env |= {"SHMSPILL_MIN_FREE": "32m"} if way == "moved from shm" else ALWAYS
     env |= {"SHMSPILL_DIR": box.folder(size="32m")} if way == "moved from tmpfs" else {}
     rounds = selection.count(plain=300, full=1000)
     assert int(box.ok(supplies.build("stress.c"), "kill", rounds, env=env).stdout) > rounds / 20
@@ -222,8 +217,8 @@ def test_creators_killed_at_random_moments_leak_nothing(box, way):
             if not path.is_symlink():
                 path.unlink()
     sweeper = box.peer(env)
-    sweeper.make("psm_next")
-    sweeper.shm_unlink("psm_next")
+    sweeper.make("vllm_next")
+    sweeper.shm_unlink("vllm_next")
     box.assert_nothing_remains()
 
 
@@ -231,15 +226,15 @@ def test_creators_killed_at_random_moments_leak_nothing(box, way):
 def test_without_what_memfd_needs_segments_stay_native_or_use_a_folder(box, lack):
     before = with_own_tmpfs("/proc") if lack == "/proc" else refusing(lack, errno.EPERM)
     peer = box.peer(PRELOAD, before, privileged=True)
-    peer.make_many(["psm_a", "nccl-b"])
-    assert not (SHM / "psm_a").is_symlink() and peer.contents("psm_a") == b"psm_a"
+    peer.make_many(["vllm_a", "vllm_b"])
+    assert not (SHM / "vllm_a").is_symlink() and peer.contents("vllm_a") == b"vllm_a"
     (warning,) = warnings(peer.stderr())
     assert "stays in /dev/shm" in warning and "Set SHMSPILL_DIR" in warning
-    assert peer.errno_of("make", "nccl-c", b"", 100 * MIB) == errno.ENOSPC
+    assert peer.errno_of("make", "nccl-shm-send-c", b"", 100 * MIB) == errno.ENOSPC
 
     peer = box.peer(box.backing("tmpfs"), before, privileged=True)
-    peer.touch_all(peer.map_in(peer.make("nccl-d", size=100 * MIB)))
-    assert peer.contents("nccl-d") == b"\1" and peer.stderr() == ""
+    peer.touch_all(peer.map_in(peer.make("nccl-shm-send-d", size=100 * MIB)))
+    assert peer.contents("nccl-shm-send-d") == b"\1" and peer.stderr() == ""
 
 
 @pytest.mark.parametrize("state, code", [("missing", errno.ENOENT), ("read-only", errno.EROFS)])
@@ -250,6 +245,6 @@ def test_without_a_writable_shm_the_native_error_comes_with_its_remedy(box, stat
     else:
         box.shm("64m", sandbox.READ_ONLY)
     peer = box.peer()
-    assert peer.errno_of("make", "psm_a") == peer.errno_of("mkstemp", "/dev/shm/nccl-XXXXXX") == code
+    assert peer.errno_of("make", "vllm_a") == peer.errno_of("mkstemp", "/dev/shm/nccl-XXXXXX") == code
     (warning,) = warnings(peer.stderr())
     assert "mount a writable tmpfs" in warning and box.keepers() == []

@@ -73,11 +73,12 @@ def test_on_aarch64(box, arm, for_arm, backing):
 
 
 def test_a_segment_looks_like_a_file_with_no_setting(box):
-    box.peer().make("psm_a", b"bytes")
-    script = "cd /dev/shm; ls -A; find . -type f -size -2; realpath -e psm_a; mv psm_a $HOME"
-    assert box.ok("sh", "-ec", script, env=PRELOAD).stdout == "psm_a\n./psm_a\n/dev/shm/psm_a\n"
+    box.peer().make("vllm_a", b"bytes")
+    assert (SHM / "vllm_a").is_symlink()
+    script = "cd /dev/shm; ls -A; find . -type f -size -2; realpath -e vllm_a; mv vllm_a $HOME"
+    assert box.ok("sh", "-ec", script, env=PRELOAD).stdout == "vllm_a\n./vllm_a\n/dev/shm/vllm_a\n"
     box.assert_nothing_remains()
-    assert (box.tmp / "psm_a").read_bytes() == b"bytes"
+    assert (box.tmp / "vllm_a").read_bytes() == b"bytes"
 
 
 def can_fopen(peer, path, mode):

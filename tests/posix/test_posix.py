@@ -7,7 +7,7 @@ from os import O_CLOEXEC, O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDWR, O_TRUNC
 
 import pytest
 from harness import MIB
-from harness.box import SHM, backing_of
+from harness.box import ALWAYS, SHM, backing_of
 
 AT_CWD = -100
 everywhere = pytest.mark.parametrize("where", ["native", "memfd", "tmpfs"])
@@ -16,6 +16,12 @@ everywhere = pytest.mark.parametrize("where", ["native", "memfd", "tmpfs"])
 def env_for(box, where):
     box.shm("4g" if where == "native" else "64m")
     return {} if where == "native" else box.backing(where)
+
+
+def make(peer, where, data=b""):
+    fd = peer.make("vllm_a", data)
+    assert backing_of(peer.where(fd)) == where
+    return fd
 
 
 @everywhere
@@ -45,7 +51,7 @@ def test_every_spelling_of_open_creates_and_attaches(box, where):
 
 @everywhere
 def test_every_spelling_of_mkstemp(box, where):
-    peer = box.peer({**env_for(box, where), "SHMSPILL_NAMES": "nccl-*.x"})
+    peer = box.peer({**env_for(box, where), **ALWAYS, "SHMSPILL_NAMES": "nccl-*.x"})
     for call, suffix, more in [
         ("mkstemp", "", ()),
         ("mkostemp", "", (O_CLOEXEC,)),
@@ -64,7 +70,7 @@ def test_every_spelling_of_mkstemp(box, where):
 def test_every_spelling_of_sizing_allocates_for_nccl(box, call):
     peer = box.peer({**box.backing("memfd"), "SHMSPILL_MIN_FREE": 0})
     for spelling in call[0], f"{call[0]}64":
-        fd = peer.make(f"nccl-{spelling}")
+        fd = peer.make(f"nccl-shm-send-{spelling}")
         assert peer.c(spelling, fd, *call[1:], 70 * MIB + 1) == 0
         assert (peer.fstat(fd).st_size, peer.fstat(fd).st_blocks * 512) == (70 * MIB + 1, 70 * MIB + 4096)
 
@@ -72,14 +78,14 @@ def test_every_spelling_of_sizing_allocates_for_nccl(box, call):
 @everywhere
 def test_every_way_of_removing_a_name_frees_the_memory(box, where):
     peer = box.peer(env_for(box, where))
-    path, other = b"/dev/shm/psm_a", b"/dev/shm/filler"
+    path, other = b"/dev/shm/vllm_a", b"/dev/shm/filler"
     renames = (
         ("rename", other, path),
         ("renameat", AT_CWD, other, AT_CWD, path),
         ("renameat2", AT_CWD, other, AT_CWD, path, 0),
     )
-    for call in ("unlink", path), ("unlinkat", AT_CWD, path, 0), ("remove", path), ("shm_unlink", b"psm_a"), *renames:
-        fd = peer.make("psm_a", b"still here")
+    for call in ("unlink", path), ("unlinkat", AT_CWD, path, 0), ("remove", path), ("shm_unlink", b"vllm_a"), *renames:
+        fd = make(peer, where, b"still here")
         (SHM / "filler").touch()
         peer.c(*call)
         assert peer.fstat(fd).st_nlink == 0 and peer.pread(fd, 99, 0) == b"still here"
@@ -92,9 +98,9 @@ def test_every_way_of_removing_a_name_frees_the_memory(box, where):
 @pytest.mark.parametrize("container", ["same", "other"])
 def test_a_named_segment_has_one_link_in_every_spelling_of_stat(box, where, container):
     env = env_for(box, where)
-    box.peer(env).make("psm_a", b"12345")
+    make(box.peer(env), where, b"12345")
     peer = box.peer(env) if container == "same" else box.peer_in_other_container(env)
-    fd, path = peer.shm_open("psm_a"), b"/dev/shm/psm_a"
+    fd, path = peer.shm_open("vllm_a"), b"/dev/shm/vllm_a"
     calls = [
         ("stat", path, ...),
         ("fstat", fd, ...),
@@ -115,26 +121,27 @@ def test_flags_mode_and_descriptor_number(box, where):
     spare = [peer.dup(2) for _ in range(3)]
     peer.close(spare[1])
     peer.umask(0o027)
-    fd = peer.shm_open("psm_a", O_CREAT | O_RDONLY, 0o666)
+    fd = peer.shm_open("vllm_a", O_CREAT | O_RDONLY, 0o666)
+    assert backing_of(peer.where(fd)) == where
     assert fd == spare[1] and peer.fstat(fd).st_mode == 0o100640 and not peer.get_inheritable(fd)
     assert peer.errno_of("write", fd, b"x") == errno.EBADF
     assert peer.errno_of("ftruncate", fd, MIB) == errno.EINVAL
-    assert peer.errno_of("shm_open", "psm_a", O_CREAT | O_EXCL | O_RDWR) == errno.EEXIST
-    writer = peer.c("open", b"/dev/shm/psm_a", O_WRONLY)
+    assert peer.errno_of("shm_open", "vllm_a", O_CREAT | O_EXCL | O_RDWR) == errno.EEXIST
+    writer = peer.c("open", b"/dev/shm/vllm_a", O_WRONLY)
     assert writer == spare[2] + 1 and peer.get_inheritable(writer)
     peer.write(writer, b"abc")
     assert peer.read(fd, 9) == b"abc"
-    peer.shm_open("psm_a", O_RDWR | O_TRUNC)
+    peer.shm_open("vllm_a", O_RDWR | O_TRUNC)
     assert peer.fstat(fd).st_size == 0
 
 
 @everywhere
 def test_a_mapping_survives_its_name_and_the_name_can_be_used_again(box, where):
     peer = box.peer(env_for(box, where))
-    mapping = peer.map_in(peer.make("psm_a", b"old", 4096))
-    peer.shm_unlink("psm_a")
-    peer.make("psm_a", b"new")
-    assert (peer.peek(mapping, 0, 3), peer.contents("psm_a")) == (b"old", b"new")
+    mapping = peer.map_in(make(peer, where, b"old"))
+    peer.shm_unlink("vllm_a")
+    make(peer, where, b"new")
+    assert (peer.peek(mapping, 0, 3), peer.contents("vllm_a")) == (b"old", b"new")
 
 
 @everywhere
@@ -152,7 +159,8 @@ def test_the_longest_name_and_a_name_relative_to_a_subfolder(box, where):
 @everywhere
 def test_a_sparse_size_stays_sparse(box, where):
     peer = box.peer(env_for(box, where))
-    fd = peer.make("psm_a", size=1 << 40)
+    fd = make(peer, where)
+    peer.ftruncate(fd, 1 << 40)
     peer.poke(peer.map_in(fd), 1 << 39, b"x")
     assert peer.fstat(fd).st_blocks * 512 == 4096
 
@@ -161,9 +169,9 @@ def test_a_sparse_size_stays_sparse(box, where):
 def test_a_lock_goes_with_the_last_close_and_a_descriptor_survives_exec(box, where):
     env = env_for(box, where)
     one, other = box.peer(env), box.peer(env)
-    fd = one.make("psm_a", b"inherited")
+    fd = make(one, where, b"inherited")
     one.flock(fd, fcntl.LOCK_EX)
-    theirs = other.shm_open("psm_a")
+    theirs = other.shm_open("vllm_a")
     assert other.errno_of("flock", theirs, fcntl.LOCK_SH) == errno.EAGAIN
     one.close(fd)
     other.flock(theirs, fcntl.LOCK_EX)

@@ -12,7 +12,7 @@ import pytest
 from harness import MIB, PROGRAMS, sandbox, selection
 from harness.box import backing_of
 
-BAD_NAMES = ["", "/", ".", "..", "/..", "psm_none/x", "psm_a/", *("psm_" + "x" * n for n in (251, 252, 5000))]
+BAD_NAMES = ["", "/", ".", "..", "/..", "vllm_none/x", "vllm_a/", *("vllm_" + "x" * n for n in (251, 252, 5000))]
 SMALL_SIZES = [0, 1, 4095, 4096, 70_001, 2 * MIB, -1]
 FOLDERS = ["set", "set/deep"]
 
@@ -30,7 +30,7 @@ class World:
     spills: bool = True
 
 
-KNOWN, UNLISTED = ["psm_a", "psm_b", "/psm_c", "mpich_shm_d"], ["frames", "/table.bin", "torch_a.npz", "4711"]
+KNOWN, UNLISTED = ["vllm_a", "vllm_b", "/vllm_c", "mpich_shm_d"], ["frames", "/table.bin", "torch_a.npz", "4711"]
 WORLDS = {
     "known names": World(KNOWN),
     "ample": World(KNOWN[:2] + UNLISTED[:2], shm="16g", spills=False),

@@ -201,9 +201,10 @@ def test_a_spilled_file_is_no_more_readable_than_its_name(box, backing):
     assert [(path.is_symlink(), path.stat().st_mode) for path in (SHM / "hers").iterdir()] == [(True, 0o100644)] * 2
     assert box.ok("cat", "/dev/shm/open/a", env=env, user=BOB).stdout == "public\n"
     assert "Permission denied" in box.fails("cat", "/dev/shm/hers/a", env=env, user=BOB)
-    # Without the library, Bob sees the hidden entries too. He then tries all that he has seen, both ways.
+    # Without the library, Bob sees the hidden entries too, such as the link to the keeper's folder.
+    # He then tries all that he has seen, both ways.
     seen = box.run("find", SHM, *box.folders, "!", "-type", "d", user=BOB).stdout.splitlines()
-    assert seen == ["/dev/shm/open/a"]
+    assert [path for path in seen if not path.endswith("-current")] == ["/dev/shm/open/a"]
     assert "secret" not in box.run("grep", "-Rsh", "-D", "skip", ".", SHM, *box.folders, user=BOB).stdout
     box.ok("rm", "-r", "/dev/shm/hers", "/dev/shm/open", env=env, user=ALICE)
     box.assert_nothing_remains()

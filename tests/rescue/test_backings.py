@@ -5,7 +5,7 @@ import os
 
 import pytest
 from harness import MIB, ROOT, sandbox
-from harness.box import BACKINGS, PRELOAD, SHM, backing_of, eventually, warnings
+from harness.box import ALWAYS, BACKINGS, PRELOAD, SHM, backing_of, eventually, warnings
 from harness.system import with_own_tmpfs
 
 CREATE = os.O_CREAT | os.O_RDWR
@@ -33,7 +33,7 @@ def bad_folder(box, cause):
 def test_an_unfit_folder_gets_one_warning_and_the_next_backing_is_used(box, cause, then):
     folders = [bad_folder(box, cause)] + [box.folder()] * (then == "tmpfs")
     peer = box.peer({**PRELOAD, "SHMSPILL_DIR": ":".join(map(str, folders))})
-    assert {place(peer, f"nccl-{number}", 2 * MIB) for number in range(3)} == {then}
+    assert {place(peer, f"nccl-shm-send-{number}", 2 * MIB) for number in range(3)} == {then}
     (warning,) = warnings(peer.stderr())
     assert f"{folders[0]} {cause}" in warning
 
@@ -42,7 +42,7 @@ def test_a_folder_that_this_user_may_not_write_is_passed_over(box):
     folder = box.folder()
     folder.chmod(0o755)
     peer = box.peer({**PRELOAD, "SHMSPILL_DIR": folder}, user=1234)
-    assert place(peer, "psm_a") == "memfd"
+    assert place(peer, "vllm_a") == "memfd"
     assert f"{folder} is not writable (permission denied)" in peer.stderr()
 
 
@@ -51,35 +51,35 @@ def test_a_folder_that_this_user_may_not_write_is_passed_over(box):
 def test_an_empty_segment_moves_when_its_size_does_not_fit(box, start, size):
     env = {"SHMSPILL_MIN_FREE": 0} if start == "native" else {"SHMSPILL_DIR": box.folder(size="8m")}
     peer = box.peer({**PRELOAD, **env})
-    fd = peer.shm_open("psm_a", CREATE | os.O_APPEND, 0o640)
+    fd = peer.shm_open("vllm_a", CREATE | os.O_APPEND, 0o640)
     assert backing_of(peer.where(fd)) == start
     peer.ftruncate(fd, 100 * MIB) if size == "ftruncate" else peer.posix_fallocate(fd, 0, 100 * MIB)
     assert backing_of(peer.where(fd)) == "memfd"
     assert peer.fstat(fd).st_mode & 0o777 == 0o640 and peer.status_flags(fd) & os.O_APPEND
     assert not peer.get_inheritable(fd)
     peer.poke(peer.map_in(fd), 0, b"moved")
-    assert box.peer().contents("psm_a") == b"moved"
-    peer.shm_unlink("psm_a")
+    assert box.peer().contents("vllm_a") == b"moved"
+    peer.shm_unlink("vllm_a")
     box.assert_nothing_remains()
 
 
 def test_sparse_segments_that_fit_only_one_at_a_time_do_not_all_stay(box):
     peer = box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0})
-    assert [place(peer, f"psm_{name}", 40 * MIB) for name in "ab"] == ["native", "memfd"]
+    assert [place(peer, f"vllm_{name}", 40 * MIB) for name in "ab"] == ["native", "memfd"]
 
 
 def test_a_segment_that_another_process_holds_never_moves(box):
     peer = box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0})
-    fd = peer.make("psm_a", b"x")
-    box.peer().shm_open("psm_a")
+    fd = peer.make("vllm_a", b"x")
+    box.peer().shm_open("vllm_a")
     assert peer.errno_of("posix_fallocate", fd, 0, 100 * MIB) == errno.ENOSPC
     assert backing_of(peer.where(fd)) == "native" and peer.fstat(fd).st_size == 1
     assert "Set SHMSPILL_MODE=always" in peer.stderr()
 
 
 def test_hugetlbfs_serves_nccl_only(box):
-    peer = box.peer(box.backing("hugetlbfs"))
-    assert (place(peer, "nccl-a", 5), place(peer, "psm_a", 5)) == ("hugetlbfs", "memfd")
+    peer = box.peer(box.backing("hugetlbfs") | ALWAYS)
+    assert (place(peer, "nccl-shm-send-a", 5), place(peer, "vllm_a", 5)) == ("hugetlbfs", "memfd")
     assert peer.stderr() == ""
 
 
@@ -90,7 +90,7 @@ def test_a_huge_page_pool_that_runs_dry_passes_segments_on(box):
     os.ftruncate(hog, os.fstat(hog).st_blocks * 512 - 24 * MIB)
     peer, places = box.peer(env), []
     for number in range(4):
-        fd = peer.make(f"nccl-{number}", size=9_637_892)
+        fd = peer.make(f"nccl-shm-send-{number}", size=9_637_892)
         peer.touch_all(peer.map_in(fd, 9_637_892))
         places.append(backing_of(peer.where(fd)))
     assert places == ["hugetlbfs"] * 2 + ["memfd"] * 2
@@ -111,6 +111,7 @@ def test_programs_without_the_library_can_attach(box, backing):
     creator = box.peer(box.backing(backing))
     fd, path = creator.mkstemp("/dev/shm/nccl-XXXXXX")
     creator.ftruncate(fd, 2 * MIB)
+    assert backing_of(creator.where(fd)) == backing
     creator.poke(creator.map_in(fd), 0, b"hello")
     assert box.ok("head", "-c5", path).stdout == "hello"
     assert str(2 * MIB) in box.ok("ls", "-lL", path).stdout
@@ -118,47 +119,53 @@ def test_programs_without_the_library_can_attach(box, backing):
 
 
 def test_an_unlink_without_the_library_frees_a_memfd(box):
-    box.peer().make("psm_a", b"x")
-    (SHM / "psm_a").unlink()
+    assert place(box.peer(), "vllm_a", 4096) == "memfd"
+    (SHM / "vllm_a").unlink()
     box.assert_nothing_remains()
 
 
 def test_the_next_spill_sweeps_files_whose_name_or_creator_is_gone(box):
-    env = box.backing("tmpfs")
+    env = box.backing("tmpfs") | ALWAYS
     gone, alive = box.peer(env), box.peer(env)
-    gone.make_many(["nccl-dead", "psm_kept", "psm_renamed", "psm_unlinked"])
-    alive.make_many(["nccl-alive"])
+    gone.make_many(["nccl-shm-send-dead", "vllm_kept", "vllm_renamed", "vllm_unlinked"])
+    alive.make_many(["nccl-shm-send-alive"])
     gone.exit()
-    (SHM / "psm_unlinked").unlink()
-    (SHM / "psm_renamed").rename(SHM / "elsewhere")
+    (SHM / "vllm_unlinked").unlink()
+    (SHM / "vllm_renamed").rename(SHM / "elsewhere")
     sweeper = box.peer(env)
-    sweeper.make_many(["psm_next"])
+    sweeper.make_many(["vllm_next"])
     kept = sorted(file.read_bytes() for file in env["SHMSPILL_DIR"].iterdir())
-    assert kept == [b"nccl-alive", b"psm_kept", b"psm_next", b"psm_renamed"]
-    assert sorted(path.name for path in SHM.glob("[!.]*")) == ["elsewhere", "nccl-alive", "psm_kept", "psm_next"]
+    assert kept == [b"nccl-shm-send-alive", b"vllm_kept", b"vllm_next", b"vllm_renamed"]
+    assert sorted(path.name for path in SHM.glob("[!.]*")) == [
+        "elsewhere",
+        "nccl-shm-send-alive",
+        "vllm_kept",
+        "vllm_next",
+    ]
 
 
 def test_a_folder_shared_with_another_shm_keeps_that_ones_segments(box):
-    env = box.backing("tmpfs")
+    env = box.backing("tmpfs") | ALWAYS
     own_shm = with_own_tmpfs(SHM, "-pf", "--mount-proc")
     other = box.peer(env, own_shm, privileged=True)
-    other.make_many(["psm_a"])
-    fd = other.make("nccl-a", b"mapped only", 4096)
+    other.make_many(["vllm_a"])
+    fd = other.make("nccl-shm-send-a", b"mapped only", 4096)
     other.c("mmap", 0, 4096, 1, 1, fd, 0)
     other.close(fd)
-    box.peer(env).make("psm_next")
-    assert (other.contents("psm_a"), other.contents("nccl-a")) == (b"psm_a", b"mapped only")
+    box.peer(env).make("vllm_next")
+    assert len(os.listdir(env["SHMSPILL_DIR"])) == 3
+    assert (other.contents("vllm_a"), other.contents("nccl-shm-send-a")) == (b"vllm_a", b"mapped only")
 
 
 def test_a_name_whose_folder_is_not_mounted_here_is_left_alone(box):
     env = box.backing("tmpfs")
     creator = box.peer(env)
-    creator.make("psm_a", b"mine")
+    creator.make("vllm_a", b"mine")
     hidden = with_own_tmpfs(env["SHMSPILL_DIR"])
     other = box.peer(env, hidden, privileged=True)
-    assert other.errno_of("shm_open", "psm_a", CREATE) == errno.ENOENT
+    assert other.errno_of("shm_open", "vllm_a", CREATE) == errno.ENOENT
     assert "not visible here" in other.stderr()
-    assert creator.contents("psm_a") == b"mine"
+    assert creator.contents("vllm_a") == b"mine"
 
 
 def test_links_into_folders_that_have_vanished_take_no_room_and_stop_nothing(box):
@@ -178,19 +185,20 @@ def test_links_into_folders_that_have_vanished_take_no_room_and_stop_nothing(box
 def test_a_name_whose_file_was_removed_can_be_made_again(box):
     env = box.backing("tmpfs")
     peer = box.peer(env)
-    peer.make("psm_a", b"old")
+    peer.make("vllm_a", b"old")
     next(env["SHMSPILL_DIR"].iterdir()).unlink()
-    assert peer.errno_of("contents", "psm_a") == errno.ENOENT
-    peer.make("psm_a", b"new")
-    assert peer.contents("psm_a") == b"new"
+    assert peer.errno_of("contents", "vllm_a") == errno.ENOENT
+    peer.make("vllm_a", b"new")
+    assert peer.contents("vllm_a") == b"new"
 
 
 def test_nccl_names_go_with_their_creator_and_others_do_not(box):
     creator = box.peer()
-    creator.make_many(["nccl-a", "psm_a"])
+    assert place(creator, "nccl-shm-send-a", 2 * MIB) == "memfd"
+    creator.make_many(["vllm_a"])
     creator.process.kill()
-    assert eventually(lambda: not (SHM / "nccl-a").is_symlink() and len(box.held()) == 1)
-    assert box.peer().contents("psm_a") == b"psm_a"
+    assert eventually(lambda: not (SHM / "nccl-shm-send-a").is_symlink() and len(box.held()) == 1)
+    assert box.peer().contents("vllm_a") == b"vllm_a"
 
 
 def test_ordinary_files_and_semaphores_stay_native(box):
@@ -209,7 +217,7 @@ def test_the_hint_comes_when_sparse_segments_add_up_and_holds_no_shell_code(box)
     peer.make("first", size=40 * MIB)
     assert peer.stderr() == ""
     fd = peer.make("second\nline")
-    peer.dup(fd)
+    box.peer({}).shm_open("second\nline")
     peer.ftruncate(fd, 40 * MIB)
     (hint,) = peer.stderr().splitlines()
     assert hint.endswith("Set SHMSPILL_NAMES='it?s$(x),*'")

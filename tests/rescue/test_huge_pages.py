@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, Missing, selection, supplies
-from harness.box import PRELOAD, figure
+from harness.box import ALWAYS, PRELOAD, backing_of, figure
 from harness.system import KERNEL, refusing
 
 SIZE = 9_637_892
@@ -16,8 +16,9 @@ def huge_mib(peer):
     return int(re.search(r"ShmemPmdMapped: +(\d+)", peer.evaluate("open('/proc/self/smaps_rollup').read()"))[1]) >> 10
 
 
-def filled(peer, name="nccl-a"):
+def filled(peer, name="nccl-shm-send-a"):
     fd = peer.make(name, size=SIZE)
+    assert backing_of(peer.where(fd)) != "native"
     mapping = peer.map_in(fd)
     assert peer.peek(mapping, 0, SIZE) == bytes(SIZE)
     assert (peer.fstat(fd).st_size, peer.fstat(fd).st_blocks * 512) == (SIZE, -(-SIZE // 4096) * 4096)
@@ -37,8 +38,8 @@ def test_creator_and_peer_map_huge_pages(box, kernel_collapses, backing):
     # A compaction that is slow on a busy machine ends the attempt, as it should.
     for attempt in range(10):
         creator, peer = box.peer(env), box.peer(env)
-        filled(creator, f"nccl-{attempt}")
-        peer.touch_all(peer.map_in(peer.shm_open(f"nccl-{attempt}")))
+        filled(creator, f"nccl-shm-send-{attempt}")
+        peer.touch_all(peer.map_in(peer.shm_open(f"nccl-shm-send-{attempt}")))
         if huge_mib(creator) == 8:
             break
     assert huge_mib(creator) == huge_mib(peer) == 8
@@ -57,8 +58,9 @@ def test_without_huge_pages_the_bytes_are_the_same_and_nothing_is_said(box, refu
 
 def test_allocating_a_range_commits_that_range_only(box):
     peer = box.peer()
-    fd = peer.make("psm_a", size=1 << 30)
+    fd = peer.make("vllm_a", size=1 << 30)
     peer.posix_fallocate(fd, 3 * MIB, 6 * MIB)
+    assert backing_of(peer.where(fd)) == "memfd"
     assert (peer.fstat(fd).st_size, peer.fstat(fd).st_blocks * 512) == (1 << 30, 6 * MIB)
 
 
@@ -68,14 +70,16 @@ def test_processes_that_allocate_and_write_at_once_lose_no_byte(box, backing):
     assert box.ok(supplies.build("stress.c"), "grow", rounds, env=box.backing(backing)).stdout == "OK\n"
 
 
-@pytest.mark.parametrize("name, mapped_at_once", [("nccl-a", True), ("torch_1_2_3", True), ("psm_a", False)])
-def test_only_a_creator_that_uses_every_page_gets_them_mapped_at_once(box, name, mapped_at_once):
+@pytest.mark.parametrize("name, mapped_at_once", [("nccl-shm-send-a", True), ("torch_1_2_3", True), ("psm_a", False)])
+@pytest.mark.parametrize("where", ["native", "memfd"])
+def test_only_a_creator_that_uses_every_page_gets_them_mapped_at_once(box, where, name, mapped_at_once):
     def resident_after_mapping(peer, fd):
         peer.map_in(fd)
         return figure(f"/proc/{peer.getpid()}/status", "RssShmem") << 10
 
-    creator, other = box.peer(), box.peer()
+    creator, other = box.peer(PRELOAD if where == "native" else PRELOAD | ALWAYS), box.peer()
     fd = creator.make(name, size=MIB)
     creator.posix_fallocate(fd, 0, MIB)
+    assert backing_of(creator.where(fd)) == where
     assert (resident_after_mapping(creator, fd) > MIB / 2) == mapped_at_once
     assert resident_after_mapping(other, other.shm_open(name)) == 0

@@ -1,19 +1,26 @@
 """The variables, in real processes. The parsers' own tests are in src/spill/tests."""
 
 import pytest
-from harness.box import PRELOAD, backing_of, warnings
+from harness.box import AMPLE, PRELOAD, SHM, backing_of, warnings
 
 
-def place(box, name="psm_a", **settings):
+def place(box, name="vllm_a", **settings):
     peer = box.peer({**PRELOAD, **{f"SHMSPILL_{key}": value for key, value in settings.items()}})
     found = backing_of(peer.where(peer.make(name)))
     peer.shm_unlink(name)
     return found, warnings(peer.stderr())
 
 
-@pytest.mark.parametrize("value", ["1g", "1G", "1GB", "1Gi", "1GiB", "1024m", " 1 gb ", '"1G"\r', "'0.001T'", ""])
+@pytest.mark.parametrize("value", ["1g", "1G", "1GB", "1Gi", "1GiB", "1024m", " 1 gb ", '"1G"\r', "'0.001T'"])
 def test_min_free_as_people_type_it(box, value):
     for shm, expected in ("1023m", "memfd"), ("1100m", "native"):
+        box.shm(shm)
+        assert place(box, MIN_FREE=value) == (expected, [])
+
+
+@pytest.mark.parametrize("value", ["", "auto", " Auto\r"])
+def test_without_a_minimum_only_a_hosts_size_is_ample(box, value):
+    for shm, expected in ("40%", "memfd"), (AMPLE, "native"):
         box.shm(shm)
         assert place(box, MIN_FREE=value) == (expected, [])
 
@@ -21,13 +28,14 @@ def test_min_free_as_people_type_it(box, value):
 def test_modes(box):
     assert {place(box, MODE=value)[0] for value in ("OFF", "false", "No\r", "0")} == {"native"}
     assert {place(box, MODE=value)[0] for value in ("Auto", "true", "yes", "1", "")} == {"memfd"}
-    box.shm("8g")
+    box.shm(AMPLE)
     assert (place(box, MODE=" Always")[0], place(box, MODE="true")[0]) == ("memfd", "native")
 
 
 def test_off_still_follows_the_links_of_other_processes(box):
-    box.peer().make("psm_a", b"one memory")
-    assert box.peer({**PRELOAD, "SHMSPILL_MODE": "off"}).contents("psm_a") == b"one memory"
+    box.peer().make("vllm_a", b"one memory")
+    assert (SHM / "vllm_a").is_symlink()
+    assert box.peer({**PRELOAD, "SHMSPILL_MODE": "off"}).contents("vllm_a") == b"one memory"
 
 
 def test_folders_as_people_type_them(box):
@@ -42,7 +50,7 @@ def test_folders_as_people_type_them(box):
         ("other, /mine_[0-9]? ", "mine_1x", "memfd"),
         ("/dev/shm/mine*", "mine_1", "memfd"),
         ("*,!mine*", "mine", "native"),
-        ("!psm_*", "psm_a", "native"),
+        ("!vllm_*", "vllm_a", "native"),
     ],
 )
 def test_names(box, names, name, expected):
@@ -68,7 +76,7 @@ def test_names(box, names, name, expected):
 )
 def test_an_invalid_value_gives_one_warning_and_the_default(box, key, value, forms):
     peer = box.peer({**PRELOAD, f"SHMSPILL_{key}": value})
-    assert {backing_of(peer.where(peer.make(f"psm_{number}"))) for number in range(3)} == {"memfd"}
+    assert {backing_of(peer.where(peer.make(f"vllm_{number}"))) for number in range(3)} == {"memfd"}
     (warning,) = peer.stderr().splitlines()
     assert f"SHMSPILL_{key}=" in warning and forms in warning and "\x1b" not in warning
 
@@ -80,6 +88,6 @@ def test_shell_commands_do_not_repeat_the_warning(box):
 
 def test_log_levels(box):
     assert place(box, LOG="off", DIR="/nowhere") == ("memfd", [])
-    assert place(box, LOG="INFO") == ("memfd", ["shmspill: /dev/shm/psm_a spilled to memfd"])
+    assert place(box, LOG="INFO") == ("memfd", ["shmspill: /dev/shm/vllm_a spilled to memfd"])
     assert place(box, "mine", LOG="info") == ("native", [])
     assert "/dev/shm/mine stays: no known program" in place(box, "mine", LOG="debug")[1][0]

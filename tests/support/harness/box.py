@@ -17,6 +17,10 @@ T = TypeVar("T")
 Env = Mapping[str, object]
 
 PRELOAD: dict[str, object] = {"LD_PRELOAD": LIBRARY}
+# With it, programs that size first spill at creation too, so their segments can be small or empty.
+ALWAYS: dict[str, object] = {"SHMSPILL_MODE": "always"}
+# The size of a host's /dev/shm, as `mount` takes it.
+AMPLE = "50%"
 BACKINGS = ["memfd", "tmpfs", "hugetlbfs"]
 MPI_WITHOUT_SSH: dict[str, object] = {"OMPI_MCA_plm_rsh_agent": "false", "PRTE_MCA_plm_ssh_agent": "false"}
 SHM = Path("/dev/shm")
@@ -185,6 +189,11 @@ class Box:
                 if "(shmspill-keeper)" in text and ") Z " not in text:
                     found.append(int(pid))
         return found
+
+    def keeper_folder(self) -> Path:
+        """The folder of the only keeper."""
+        (folder,) = (path for path in SHM.glob(".shmspill-*") if path.is_dir() and not path.is_symlink())
+        return folder
 
     def held(self) -> list[str]:
         """The memfds that keepers hold."""
