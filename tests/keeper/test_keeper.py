@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import MIB, sandbox, selection, supplies
 from harness.box import ALWAYS, PRELOAD, SHM, backing_of, eventually, figure, open_files, warnings
+from harness.pausing import WAIT_FOR_KEEPER, Pause
 from harness.system import refusing, with_own_tmpfs
 
 CREATE = os.O_CREAT | os.O_RDWR
@@ -90,15 +91,48 @@ def test_a_stopped_keeper_is_worked_around(box):
     box.assert_nothing_remains()
 
 
-def test_a_spill_that_meets_the_keepers_idle_exit(box):
-    """Each peer has a /dev/shm and so a keeper of its own, and comes back a little later than the last."""
-    own_shm = with_own_tmpfs(SHM)
-    peers = [box.peer(PRELOAD, own_shm, privileged=True) for _ in range(40)]
-    for number, peer in enumerate(peers):
-        pause = f"__import__('time').sleep({3.0 + number * 0.0001})"
-        peer.ask("evaluate", f"[(where(make('vllm_a')), shm_unlink('vllm_a'), {pause})[0] for _ in range(3)]")
-    for peer in peers:
-        assert {backing_of(path) for path in peer.answer()} == {"memfd"} and peer.stderr() == ""
+def pause_idle_exit(box, peer, system_call, on):
+    """Takes the last name from a keeper, and holds it back at a call that it makes as it leaves."""
+    (keeper,) = box.keepers()
+    pause = Pause(box, keeper, system_call, on)
+    peer.shm_unlink("vllm_a")
+    pause.wait()
+    return pause
+
+
+def assert_a_new_keeper_has_it(box, peer, fd, old):
+    assert backing_of(peer.where(fd)) == "memfd" and peer.stderr() == ""
+    assert eventually(lambda: old not in box.keepers()) and len(box.keepers()) == 1
+    assert box.peer_in_other_container().contents("vllm_b") == b"new"
+
+
+def test_a_request_queued_at_a_keeper_that_has_decided_to_leave_goes_to_a_new_one(box):
+    peer = box.peer()
+    assert spills(peer, "vllm_a")
+    (keeper,) = box.keepers()
+
+    def sockets():
+        return [path for path in open_files(keeper) if path.startswith("socket:")]
+
+    assert eventually(lambda: len(sockets()) == 1)
+    with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
+        with pause_idle_exit(box, peer, "close", *sockets()):
+            peer.ask("make", "vllm_b", b"new")
+            request.wait()
+            assert box.keepers() == [keeper]
+        assert eventually(lambda: not box.keepers())
+    assert_a_new_keeper_has_it(box, peer, peer.answer(), keeper)
+
+
+def test_a_keeper_that_is_clearing_up_leaves_its_successors_things_alone(box):
+    peer = box.peer()
+    assert spills(peer, "vllm_a")
+    (keeper,) = box.keepers()
+    with pause_idle_exit(box, peer, "unlinkat", box.keeper_folder()):
+        fd = peer.make("vllm_b", b"new")
+        assert len(box.keepers()) == 2
+    assert_a_new_keeper_has_it(box, peer, fd, keeper)
+    assert spills(box.peer(), "vllm_c") and len(box.keepers()) == 1
 
 
 def test_a_request_queued_at_a_keeper_that_dies_goes_to_a_new_one(box):
@@ -106,10 +140,13 @@ def test_a_request_queued_at_a_keeper_that_dies_goes_to_a_new_one(box):
     assert spills(peer, "vllm_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
-    peer.ask("make", "vllm_b")
-    time.sleep(0.2)
-    os.kill(keeper, signal.SIGKILL)
-    assert backing_of(peer.where(peer.answer())) == "memfd"
+    with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
+        peer.ask("make", "vllm_b", b"new")
+        request.wait()
+        assert box.keepers() == [keeper]
+        os.kill(keeper, signal.SIGKILL)
+        assert eventually(lambda: not box.keepers())
+    assert_a_new_keeper_has_it(box, peer, peer.answer(), keeper)
 
 
 def test_64_processes_at_once_start_one_keeper(box):

@@ -6,12 +6,12 @@ import shutil
 import signal
 import socket
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 from harness import MIB, ROOT, docker, released, sandbox, supplies
 from harness.box import SHM
+from harness.pausing import WAIT_FOR_KEEPER, Pause
 
 
 def one_at_a_time(containers, options, *arguments):
@@ -64,10 +64,11 @@ def test_a_refusal_waits_for_a_keeper_that_is_behind(box):
     fd = peer.make("vllm_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
-    peer.ask("posix_fallocate", fd, 0, 80 * MIB)
-    time.sleep(0.5)
-    (cgroup / "memory.usage_in_bytes").write_text("0\n")
-    os.kill(keeper, signal.SIGCONT)
+    with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
+        peer.ask("posix_fallocate", fd, 0, 80 * MIB)
+        request.wait()
+        (cgroup / "memory.usage_in_bytes").write_text("0\n")
+        os.kill(keeper, signal.SIGCONT)
     peer.answer()
     assert peer.fstat(fd).st_size == 80 * MIB
 
