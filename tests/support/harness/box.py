@@ -77,6 +77,14 @@ def warnings(stderr: str) -> list[str]:
     return [line for line in stderr.splitlines() if line.startswith("shmspill: ")]
 
 
+def admit_other_users() -> None:
+    if not sandbox.IS_REAL_ROOT:
+        raise Missing("needs root, to act as another user")
+    if shared_machine.MAY_SET_SYSCTLS:  # Another test could switch fs.protected_* under this one.
+        shared_machine.take_turn()
+    sandbox.open_to_all([ROOT / "tests", supplies.cache() / "any", Path(sys.executable), Path(sys.prefix, "bin")])
+
+
 class Box:
     def __init__(self, scratch: Path) -> None:
         self.tmp = scratch
@@ -125,13 +133,7 @@ class Box:
     ) -> "subprocess.Popen[Any]":
         """Starts a process without the two capabilities that Docker withholds and that would help us."""
         if user is not None:
-            if not sandbox.IS_REAL_ROOT:
-                raise Missing("needs root, to act as another user")
-            if shared_machine.MAY_SET_SYSCTLS:  # Another test could switch fs.protected_* under this one.
-                shared_machine.take_turn()
-            sandbox.open_to_all(
-                [ROOT / "tests", supplies.cache() / "any", Path(sys.executable), Path(sys.prefix, "bin")]
-            )
+            admit_other_users()
             more |= {"user": user, "group": user, "extra_groups": []}
 
         def drop_capabilities() -> None:
@@ -177,9 +179,13 @@ class Box:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         return Peer(self.start(*before, sys.executable, "-S", PROGRAMS / "peer.py", env=env, **pipes, **options), log)
 
-    def peer_in_other_container(self, env: Env | None = PRELOAD) -> Peer:
-        """It shares /dev/shm, but neither pids nor the network."""
-        return self.peer(env, ("unshare", "-pfn", "--mount-proc", "--kill-child"), privileged=True)
+    def peer_in_other_container(self, env: Env | None = PRELOAD, user: int | None = None) -> Peer:
+        """It shares /dev/shm, but neither pids nor the network. Its container ends when it exits."""
+        before: tuple[object, ...] = "unshare", "-pfn", "--mount-proc", "--kill-child"
+        if user is not None:
+            admit_other_users()
+            before += "setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"
+        return self.peer(env, before, privileged=True)
 
     def keepers(self) -> list[int]:
         found = []
