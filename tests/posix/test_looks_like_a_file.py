@@ -149,6 +149,39 @@ def test_a_second_open_keeps_the_record_locks_of_the_process(box, backing):
     rival.c("fcntl", fd, fcntl.F_SETLK, whole_file)
 
 
+def wait_for_a_time_after(box, moment):
+    """File systems take their times from a coarse clock."""
+    assert eventually(lambda: os.utime(box.tmp) or box.tmp.stat().st_ctime_ns > moment)
+
+
+@natively_too
+@pytest.mark.parametrize("container", ["same", "other"])
+def test_giving_and_taking_names_changes_the_ctime_and_no_other_time(box, backing, container):
+    env = everything(box, backing)
+    owner = box.peer(env)
+    peer = owner if container == "same" else box.peer_in_other_container(env)
+    fd = write(owner, "/dev/shm/a")
+    assert backing_of_file(owner, fd) == backing
+    write(owner, "/dev/shm/other")
+    peer.chdir(str(SHM))
+    for call, *names, name_left in [
+        ("link", "a", "b", "a"),
+        ("rename", "b", "c", "a"),
+        ("unlink", "a", "c"),
+        ("link", "c", "d", "d"),
+        ("shm_unlink", "c", "d"),
+        ("link", "d", "e", "d"),
+        ("rename", "other", "e", "d"),
+        ("rename", "d", "f", "f"),
+    ]:
+        before = owner.fstat(fd)
+        wait_for_a_time_after(box, before.st_ctime_ns)
+        getattr(peer, call)(*names)
+        after = owner.fstat(fd)
+        assert peer.stat(name_left).st_ctime_ns == after.st_ctime_ns > before.st_ctime_ns, (call, names)
+        assert (after.st_atime_ns, after.st_mtime_ns) == (before.st_atime_ns, before.st_mtime_ns)
+
+
 @natively_too
 def test_other_symbolic_links_are_left_alone_even_with_two_names(box, backing):
     peer = box.peer(everything(box, backing))
