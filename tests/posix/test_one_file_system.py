@@ -51,6 +51,17 @@ def test_every_spelling_of_stat_gives_one_identity_on_shms_device(box, backing, 
     assert (peer.fstat(fd).st_dev, peer.fstat(fd).st_ino) == expected
 
 
+@natively_too
+def test_a_descriptor_that_a_process_did_not_open_has_the_same_identity(box, backing):
+    env = stage(box, backing)
+    sender, receiver = box.peer(env), box.peer(env)
+    sender.listen()
+    sender.send_fd(receiver.listen(), sender.open("/dev/shm/set/part", os.O_RDONLY))
+    assert receiver.fstat(receiver.receive_fd()) == sender.stat("/dev/shm/set/part")
+    inherited, named = box.ok("sh", "-c", "stat -c %d:%i:%h - $0 <$0", SHM / "set/part", env=env).stdout.split()
+    assert inherited == named
+
+
 def test_no_two_files_share_an_inode_number(box):
     """Each tmpfs counts its inodes from 1, so the kernel's numbers do clash."""
     backings = ["native", "tmpfs", "tmpfs", "memfd"]
