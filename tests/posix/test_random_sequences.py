@@ -10,7 +10,7 @@ from os import O_APPEND, O_CLOEXEC, O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDW
 
 import pytest
 from harness import MIB, PROGRAMS, sandbox, selection
-from harness.box import backing_of
+from harness.box import AMPLE, backing_of
 
 BAD_NAMES = ["", "/", ".", "..", "/..", "vllm_none/x", "vllm_a/", *("vllm_" + "x" * n for n in (251, 252, 5000))]
 SMALL_SIZES = [0, 1, 4095, 4096, 70_001, 2 * MIB, -1]
@@ -25,16 +25,23 @@ class World:
     # Sizes that are only announced. What is allocated always fits, or a file that cannot move would rightly fail.
     sparse_sizes: tuple = (5 * MIB + 3,)
     has_folders: bool = False
-    # A move leaves out pages of zeros, and a refused one parts the offsets of a descriptor that was sent.
-    has_moves: bool = False
+    has_shm_open: bool = True
+    # The calls that must each be seen to move a file.
+    moved_by: tuple = ()
     spills: bool = True
 
 
 KNOWN, UNLISTED = ["vllm_a", "vllm_b", "/vllm_c", "mpich_shm_d"], ["frames", "/table.bin", "torch_a.npz", "4711"]
+SIZED_FIRST, TOO_LARGE = ["psm_a", "/psm_b", "PostgreSQL.1", "torch_c"], (25 * MIB + 3, 40 * MIB, 100 * MIB)
+MAPPINGS = "swap_through_mapping", "keep_mapping"
 WORLDS = {
     "known names": World(KNOWN),
-    "ample": World(KNOWN[:2] + UNLISTED[:2], shm="16g", spills=False),
-    "overflowing": World(UNLISTED, sparse_sizes=(25 * MIB + 3, 40 * MIB, 100 * MIB), has_moves=True),
+    "ample": World(KNOWN[:2] + UNLISTED[:2], shm=AMPLE, spills=False),
+    "sized first": World(SIZED_FIRST, moved_by=("ftruncate",)),
+    "overflowing": World(UNLISTED, sparse_sizes=TOO_LARGE, moved_by=("ftruncate", "mmap")),
+    "mapped files": World(
+        ["a", "b", "c.npy", "set/d"], sparse_sizes=TOO_LARGE, has_folders=True, has_shm_open=False, moved_by=("mmap",)
+    ),
     "everything": World(["a", "b", "set/c", "set/d", "set/deep/e"], listed="**", has_folders=True),
 }
 
@@ -47,6 +54,7 @@ class Script:
         users = [1001, 1001, 1002] if sandbox.IS_REAL_ROOT else [None] * 3
         self.peers = [box.peer(env, user=user, cwd="/dev/shm") for user in users]
         self.opened, self.places = {peer: [] for peer in self.peers}, set()
+        self.moved_by, self.planned = set(), self.calls()
         self.addresses = {peer: peer.listen() for peer in self.peers}
         for peer in self.peers:
             peer.evaluate(f"exec(open('{PROGRAMS}/peer_extras.py').read(), globals())")
@@ -54,9 +62,10 @@ class Script:
     def path(self, names):
         return "/dev/shm/" + self.random.choice(names)
 
-    def calls_on_descriptors(self, fds):
+    def calls_on_descriptors(self, fds, fd=None):
         pick = self.random.choice
-        fd, at, data = pick(fds or [99]), pick([*SMALL_SIZES, *self.world.sparse_sizes]), self.random.randbytes(8)
+        fd, at, data = fd or pick(fds or [99]), pick([*SMALL_SIZES, *self.world.sparse_sizes]), self.random.randbytes(8)
+        other, lock = pick(fds or [99]), pick([fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK])
         return [
             *[("close", fd)] * (1 + 2 * len(fds)),
             *[("ftruncate", fd, at), ("lseek", fd, at, pick([os.SEEK_SET, os.SEEK_CUR]))] * 2,
@@ -64,18 +73,25 @@ class Script:
             ("fchmod", fd, pick([0o600, 0o666, 0o644, 0o400, 0])),
             ("write", fd, data),
             ("pwrite", fd, data, at),
+            ("writev", fd, [data[:3], data[3:]]),
+            (pick(["copy_file_range", "send_range"]), other, fd, 16),
             ("read", fd, 16),
             ("pread", fd, 16, at),
             ("fstat", fd),
             ("flock", fd, pick([fcntl.LOCK_SH, fcntl.LOCK_EX, fcntl.LOCK_UN])),
-            ("try_record_lock", fd, pick([fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK])),
+            ("try_record_lock", fd, pick([fcntl.F_SETLK, fcntl.F_OFD_SETLK]), lock),
             ("get_inheritable", fd),
             ("evaluate", f"status_flags({fd}) & {os.O_ACCMODE | O_APPEND}"),
-            ("swap_through_mapping", fd, max(at, 0), data),
+            ("set_blocking", fd, pick([True, False])),
+            ("get_blocking", fd),
+            *[("swap_through_mapping", fd, max(at, 0), data)] * 2,
+            ("keep_mapping", fd),
+            ("swap_through_kept_mapping", data),
             ("dup", fd),
+            *[("dup2", fd, other, pick([True, False]))] * bool(fds),
             ("fork_holder",),
             *[("write_from_child", fd, data)] * 3,
-            *[("send", fd, pick(self.peers))] * (not self.world.has_moves),
+            ("send", fd, pick(self.peers)),
         ]
 
     def calls_on_names(self):
@@ -86,10 +102,12 @@ class Script:
         flags |= pick([0] * 5 + [O_TRUNC, O_APPEND, O_CLOEXEC, O_NOFOLLOW])
         mode = pick([0o600, 0o666, 0o666, 0o644, 0o400, 0])
         calls = [
-            *[("shm_open", name, flags, mode), ("c", "open", path.encode(), flags, mode)] * 3,
+            *[("shm_open", name, flags, mode)] * 3 * self.world.has_shm_open,
+            *[("c", "open", path.encode(), flags, mode)] * 3,
             ("shm_unlink", name),
             ("unlink", path),
             ("rename", path, known),
+            ("link", known, self.path(names)),
             ("umask", pick([0, 0, 0o022, 0o077])),
             (pick(["stat", "lstat"]), known),
             ("listing", self.path(["", *FOLDERS])),
@@ -105,12 +123,33 @@ class Script:
             ("chmod", self.path(FOLDERS), pick([0o777, 0o777, 0o1777, 0o700])),
             ("chdir", self.path(["", *FOLDERS])),
             ("c", "open", os.path.basename(known).encode(), flags, mode),
-            ("link", known, self.path(names)),
         ]
 
+    def life_of_a_new_file(self, peer):
+        """It is made, used at random, sized and mapped. By chance alone, few files would be free to move."""
+        pick, name = self.random.choice, self.random.choice(self.world.names)
+        for other in self.peers:  # Only its owner may remove it.
+            yield other, ("unlink", f"/dev/shm/{name}")
+        before, flags = set(self.opened[peer]), O_CREAT | O_RDWR | pick([0, O_EXCL, O_APPEND])
+        ways = [("shm_open", name)] * self.world.has_shm_open + [("c", "open", f"/dev/shm/{name}".encode())]
+        yield peer, (*pick(ways), flags, pick([0o600, 0o666]))
+        for fd in set(self.opened[peer]) - before:
+            for call in ("ftruncate", fd, pick(self.world.sparse_sizes)), ("keep_mapping", fd), ("read", fd, 16):
+                for _ in range(self.random.randrange(4)):
+                    if fd in self.opened[peer]:
+                        yield peer, pick(self.calls_on_descriptors(self.opened[peer], fd))
+                if fd in self.opened[peer]:
+                    yield peer, call
+
+    def calls(self):
+        while True:
+            peer = self.random.choice(self.peers)
+            if self.random.random() < 0.03:
+                yield from self.life_of_a_new_file(peer)
+            yield peer, self.random.choice(self.calls_on_descriptors(self.opened[peer]) + self.calls_on_names())
+
     def step(self):
-        peer = self.random.choice(self.peers)
-        call, *arguments = self.random.choice(self.calls_on_descriptors(self.opened[peer]) + self.calls_on_names())
+        peer, (call, *arguments) = next(self.planned)
         try:
             answer = self.perform(peer, call, *arguments)
         except ChildProcessError:
@@ -127,7 +166,11 @@ class Script:
             return self.opened[receiver][-1]
         if call == "link" and peer.lstat(arguments[0]).st_uid != peer.geteuid():
             return "left out: fs.protected_hardlinks lets only its owner link a symbolic link"
+        may_move = call in ("ftruncate", "posix_fallocate", *MAPPINGS) and arguments[0] in self.opened[peer]
+        before = backing_of(peer.where(arguments[0])) if may_move else None
         answer = getattr(peer, call)(*arguments)
+        if before == "native" != backing_of(peer.where(arguments[0])):
+            self.moved_by.add("mmap" if call in MAPPINGS else call)
         if call in ("shm_open", "c", "dup"):
             self.opened[peer].append(answer)
         elif call == "close":
@@ -137,23 +180,24 @@ class Script:
         elif call.endswith("stat") and stat.S_ISDIR(answer.st_mode):
             return answer.st_mode  # A folder's size counts the library's hidden entries.
         elif call.endswith("stat"):
-            blocks = None if self.world.has_moves else answer.st_blocks
+            # A move leaves out pages of zeros.
+            blocks = None if self.world.moved_by else answer.st_blocks
             return answer.st_size, answer.st_mode, answer.st_nlink, answer.st_uid, answer.st_gid, blocks
         return answer
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("world", WORLDS.values(), ids=WORLDS)
 def test_random_sequences_match_a_native_shm(box, world, seed):
     if seed > 0:
         selection.full_only()
-    box.shm("16g")
+    box.shm(AMPLE)
     native = Script(box, world, {}, seed)
-    expected = [native.step() for _ in range(2500)]
+    expected = [native.step() for _ in range(selection.count(plain=1700, full=2500))]
     for backing in "memfd", "tmpfs":
         box.shm(world.shm)
         script = Script(box, world, {**box.backing(backing), "SHMSPILL_NAMES": world.listed}, seed)
         for at, step in enumerate(expected):
             assert script.step() == step, f"{backing}, step {at}, after {expected[max(at - 8, 0) : at]}"
         assert any(place.startswith(backing) for place in script.places) == world.spills, script.places
-        assert "native" in script.places or not world.has_moves
+        assert script.moved_by >= set(world.moved_by)

@@ -1,14 +1,36 @@
 """More calls for peer.py, for the random sequences."""
 
 import fcntl
+import mmap
 import os
 import struct
 
-children = []
+children, kept = [], []
 
 
-def try_record_lock(fd, kind):
-    fcntl.fcntl(fd, fcntl.F_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, 0, 1, 0))
+def try_record_lock(fd, command, kind):
+    fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, 0, 1, 0))
+
+
+def send_range(source, target, size):
+    return os.sendfile(target, source, None, size)
+
+
+def keep_mapping(fd):
+    """Maps the whole file, shared and writable. Python keeps a duplicate of the descriptor with it."""
+    if os.fstat(fd).st_size > 0:
+        kept.append(mmap.mmap(fd, 0))
+
+
+def swap_through_kept_mapping(data):
+    """Uses the oldest mapping, and lets it go."""
+    if not kept:
+        return None
+    with kept.pop(0) as mapping:
+        if min(mapping.size(), len(mapping)) < len(data):
+            return None
+        before, mapping[: len(data)] = mapping[: len(data)], data
+    return before
 
 
 def fork_holder():
