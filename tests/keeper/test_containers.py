@@ -206,6 +206,17 @@ def test_whoever_opens_or_replaces_a_name_whose_memory_is_gone_is_told_once(box,
     assert line.startswith("shmspill: /dev/shm/frames ") and "gone" in line
 
 
+def test_a_restarted_container_that_sweeps_a_lost_name_away_says_so(box):
+    """It spills another name first, so its later open finds nothing to tell about."""
+    _, consumer = outlive_the_producer(box, USERS["same user"])
+    consumer.exit()
+    late = box.peer_in_other_container()
+    produce(late, name="other")
+    assert late.errno_of("shm_open", "frames") == errno.ENOENT
+    (line,) = late.stderr().splitlines()
+    assert line.startswith("shmspill: /dev/shm/frames ") and "gone" in line
+
+
 @pytest.mark.outside
 @pytest.mark.parametrize("users", [(0, 0), (ALICE, BOB)], ids=USERS)
 def test_two_docker_containers_restart_in_turn(containers, users):

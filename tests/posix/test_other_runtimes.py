@@ -47,6 +47,17 @@ def test_syscall_keeps_its_errors_and_all_six_arguments(box):
     assert peer.evaluate(f"ctypes.string_at({address})") == b"second"
 
 
+@on_both_backings
+def test_an_open_that_no_hook_can_see_refuses_to_follow_and_loses_nothing(box, backing):
+    """Newer uutils open with O_NOFOLLOW by an instruction of their own. They must not be shown the link instead."""
+    peer = box.peer(stage(box, backing))
+    assert stat.S_ISREG(peer.lstat("/dev/shm/model").st_mode)
+    # A function that is looked up in glibc itself passes the hooks by in the same way.
+    raw = "ctypes.CDLL('libc.so.6', use_errno=True).open(b'/dev/shm/model', {}), ctypes.get_errno()"
+    assert peer.evaluate(raw.format(os.O_NOFOLLOW)) == (-1, errno.ELOOP)
+    assert peer.read(peer.evaluate(raw.format(os.O_RDONLY))[0], 9) == b"model\n"
+
+
 def assert_works_as_natively(box, backing, *command):
     """Returns what the command printed."""
     said = []
