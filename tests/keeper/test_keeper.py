@@ -39,10 +39,15 @@ def test_the_keeper_inherits_nothing_and_ignores_the_jobs_signals(box):
 def test_a_keeper_with_segments_sleeps_and_stays(box):
     assert spills(box.peer(PRELOAD | ALWAYS), "nccl-shm-send-a")
     (keeper,) = box.keepers()
-    time.sleep(0.5)
-    before = figure(f"/proc/{keeper}/status", "voluntary_ctxt_switches")
-    time.sleep(4)
-    assert figure(f"/proc/{keeper}/status", "voluntary_ctxt_switches") == before and box.keepers() == [keeper]
+
+    def sleeps_for_longer_than_an_idle_keeper_stays():
+        before = figure(f"/proc/{keeper}/status", "voluntary_ctxt_switches")
+        time.sleep(4)
+        return figure(f"/proc/{keeper}/status", "voluntary_ctxt_switches") == before
+
+    # It wakes once soon after its start, to see whether the first process shares its /dev/shm.
+    time.sleep(1.5)
+    assert eventually(sleeps_for_longer_than_an_idle_keeper_stays) and box.keepers() == [keeper]
 
 
 @pytest.mark.parametrize("fault", ["killed", "folder removed"])
@@ -57,7 +62,7 @@ def test_losing_the_keeper_loses_its_names_and_nothing_else(box, fault, flags):
 
     assert peer.errno_of("shm_open", "vllm_a", flags) == (0 if flags & os.O_CREAT else errno.ENOENT)
     if fault == "killed" and flags == os.O_RDWR:
-        assert "vllm_a is gone: its keeper was killed" in peer.stderr()
+        assert re.search("vllm_a is gone: .*its keeper was killed", peer.stderr())
     assert spills(peer, "vllm_c") and peer.peek(mapping, 0, 6) == b"mapped"
     assert not (SHM / "vllm_b").is_symlink() and box.keeper_folder()
 
@@ -102,7 +107,8 @@ def pause_idle_exit(box, peer, system_call, on):
 
 def assert_a_new_keeper_has_it(box, peer, fd, old):
     assert backing_of(peer.where(fd)) == "memfd" and peer.stderr() == ""
-    assert eventually(lambda: old not in box.keepers()) and len(box.keepers()) == 1
+    assert eventually(lambda: old not in box.keepers())
+    assert spills(box.peer(), "vllm_c") and len(box.keepers()) == 1
     assert box.peer_in_other_container().contents("vllm_b") == b"new"
 
 
@@ -132,7 +138,6 @@ def test_a_keeper_that_is_clearing_up_leaves_its_successors_things_alone(box):
         fd = peer.make("vllm_b", b"new")
         assert len(box.keepers()) == 2
     assert_a_new_keeper_has_it(box, peer, fd, keeper)
-    assert spills(box.peer(), "vllm_c") and len(box.keepers()) == 1
 
 
 def test_a_request_queued_at_a_keeper_that_dies_goes_to_a_new_one(box):
@@ -224,8 +229,8 @@ def test_silent_and_garbled_connections_do_not_hold_the_keeper_up(box):
         connection.connect(str(box.keeper_folder() / "socket"))
         if number % 3 == 0:
             connection.send(b"shms\x02" + bytes(number))
-    assert spills(peer, "vllm_b") and box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
-    assert len(box.keepers()) == 1
+    assert spills(peer, "vllm_b") and len(box.keepers()) == 1
+    assert box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
 
 
 def test_a_lock_on_shm_that_is_never_released_only_delays_the_first_spill(box):

@@ -74,7 +74,7 @@ def test_a_segment_that_another_process_holds_never_moves(box):
     box.peer().shm_open("vllm_a")
     assert peer.errno_of("posix_fallocate", fd, 0, 100 * MIB) == errno.ENOSPC
     assert backing_of(peer.where(fd)) == "native" and peer.fstat(fd).st_size == 1
-    assert "Set SHMSPILL_MODE=always" in peer.stderr()
+    assert "set SHMSPILL_MODE=always" in peer.stderr()
 
 
 def test_hugetlbfs_serves_nccl_only(box):
@@ -220,4 +220,4 @@ def test_the_hint_comes_when_sparse_segments_add_up_and_holds_no_shell_code(box)
     box.peer({}).shm_open("second\nline")
     peer.ftruncate(fd, 40 * MIB)
     (hint,) = peer.stderr().splitlines()
-    assert hint.endswith("Set SHMSPILL_NAMES='it?s$(x),*'")
+    assert hint.endswith("set SHMSPILL_NAMES='it?s$(x),*'")
