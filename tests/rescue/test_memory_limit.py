@@ -91,7 +91,7 @@ def test_a_keeper_that_never_answers_only_delays_a_refusal(box):
 
 @pytest.fixture
 def released_library():
-    return released.build().library
+    return released.library("672bbb0")
 
 
 def test_a_released_keeper_keeps_its_names_through_a_refusal(box, released_library):
