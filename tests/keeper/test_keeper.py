@@ -280,13 +280,14 @@ def test_without_what_memfd_needs_segments_stay_native_or_use_a_folder(box, lack
 
 
 @pytest.mark.parametrize("state, code", [("missing", errno.ENOENT), ("read-only", errno.EROFS)])
-def test_without_a_writable_shm_the_native_error_comes_with_its_remedy(box, state, code):
+def test_without_a_writable_shm_a_paths_native_error_comes_with_its_remedy(box, state, code):
     if state == "missing":
         sandbox.mount("empty", "/dev", "tmpfs")
         Path("/dev/null").touch()
     else:
         box.shm("64m", sandbox.READ_ONLY)
     peer = box.peer()
-    assert peer.errno_of("make", "vllm_a") == peer.errno_of("mkstemp", "/dev/shm/nccl-XXXXXX") == code
+    assert peer.errno_of("open", "/dev/shm/vllm_ec_a.mmap", CREATE) == code
+    assert peer.errno_of("mkstemp", "/dev/shm/nccl-XXXXXX") == code
     (warning,) = warnings(peer.stderr())
     assert "mount a writable tmpfs" in warning and box.keepers() == []
