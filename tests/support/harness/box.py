@@ -176,7 +176,7 @@ class Box:
     def peer(self, env: Env | None = PRELOAD, before: tuple[object, ...] = (), **options: Any) -> Peer:
         """A process that makes calls on request. `before` is a command to run it under."""
         log = tempfile.TemporaryFile("a+", errors="replace")
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         return Peer(self.start(*before, sys.executable, "-S", PROGRAMS / "peer.py", env=env, **pipes, **options), log)
 
     def peer_in_other_container(self, env: Env | None = PRELOAD, user: int | None = None) -> Peer:
