@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
-from harness import MIB, gpu
+from harness import MIB, gpu, nccl
 from harness.box import BACKINGS, PRELOAD, in_box
 
 pytestmark = pytest.mark.xdist_group("gpu")
@@ -47,7 +47,8 @@ def assert_rescued(box, reference, backing):
     assert spilled.passed, spilled
     assert spilled.results == reference.native.results
     assert spilled.transports == reference.native.transports and "spilled to" in spilled.log
-    assert backing in spilled.places and "native" not in spilled.places
+    large = nccl.places_of_large(spilled.log)
+    assert backing in large and "native" not in large
     box.assert_nothing_remains()
 
 

@@ -43,7 +43,8 @@ def main():
     os.write(1, f"result {rank} weights {hashlib.sha256(weights).hexdigest()}\n".encode())
     for line in Path("/proc/self/maps").read_text().splitlines():
         if "/dev/shm/nccl-" in line:
-            os.write(1, f"mapped {line[line.index('/') :]}\n".encode())
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            os.write(1, f"segment {end - start} {line[line.index('/') :]}\n".encode())
     distributed.destroy_process_group()
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import NEWEST_NCCL, locks, supplies
+from . import MIB, NEWEST_NCCL, locks, supplies
 from .box import backing_of
 
 NEWEST = NEWEST_NCCL
@@ -45,3 +45,8 @@ def _stand_in_for_cuda(library: Path, version: str) -> dict[str, object]:
 def places(output: str) -> Counter[str]:
     """How many of the mapped segments that a run reported were on each backing."""
     return Counter(backing_of(path) for path in re.findall(r"^mapped (.*)$", output, re.MULTILINE))
+
+
+def places_of_large(output: str) -> set[str]:
+    """The backings of the segments of over 2 MiB that a GPU job reported. Smaller ones may stay in /dev/shm."""
+    return {backing_of(path) for size, path in re.findall(r"segment (\d+) (/\S+)", output) if int(size) > 2 * MIB}
