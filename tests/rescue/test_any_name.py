@@ -1,4 +1,4 @@
-"""With nothing set but LD_PRELOAD, what fits stays a plain file, and what does not fit moves, under any name."""
+"""With nothing set but LD_PRELOAD, shared memory that fits stays a plain file, and moves if not, under any name."""
 
 import errno
 import fcntl
@@ -105,7 +105,7 @@ def test_a_file_takes_its_bytes_holes_mode_offset_and_flags_along(box, backing, 
         file.write(tail)
     (SHM / "table").chmod(0o646)
     peer = box.peer(box.backing(backing))
-    fd = peer.open("/dev/shm/table", flags)
+    fd = peer.shm_open("table", flags)
     peer.set_inheritable(fd, bool(flags & O_WRONLY))
     peer.lseek(fd, 77, SEEK_SET)
 
@@ -132,15 +132,41 @@ def test_a_file_keeps_its_group_and_what_was_allocated(box):
     assert (place(peer, fd), moved.st_gid, moved.st_blocks * 512) == ("memfd", group, 8 * MIB)
 
 
-def test_a_header_that_an_earlier_descriptor_wrote_survives_a_seek(box):
+def test_a_header_that_an_earlier_descriptor_wrote_survives_the_mapping(box):
     """As numpy.lib.format.open_memmap makes a file."""
     (SHM / "array.npy").write_bytes(b"header")
     peer = box.peer()
     fd = peer.open("/dev/shm/array.npy", O_RDWR)
     assert peer.lseek(fd, TOO_LARGE - 1, SEEK_SET) == TOO_LARGE - 1
-    assert place(peer, fd) == "memfd" and peer.fstat(fd).st_size == 6
     peer.write(fd, b"!")
-    assert (peer.pread(fd, 6, 0), peer.pread(fd, 9, TOO_LARGE - 1)) == (b"header", b"!")
+    mapping = peer.map_in(fd)
+    assert place(peer, fd) == "memfd"
+    assert (peer.peek(mapping, 0, 6), peer.peek(mapping, TOO_LARGE - 1, 9)) == (b"header", b"!")
+
+
+def test_a_file_that_is_sized_and_then_opened_again_moves_when_it_is_mapped(box):
+    """As pyarrow.create_memory_map makes a file."""
+
+    def fill(env):
+        peer = box.peer(env)
+        peer.ftruncate(first := peer.open("/dev/shm/table", O_CREAT | O_WRONLY), TOO_LARGE)
+        peer.close(first)
+        peer.touch_all(peer.map_in(peer.open("/dev/shm/table", O_RDWR)))
+        assert peer.stderr() == ""
+
+    with pytest.raises(ChildProcessError, match="ended with -7"):
+        fill({})
+    box.shm("64m")
+    fill(PRELOAD)
+
+
+def test_a_file_that_has_been_mapped_to_write_moves_when_it_is_sized_again(box):
+    peer = box.peer()
+    peer.ftruncate(fd := peer.open("/dev/shm/table", CREATE), 4096)
+    peer.swap_through_mapping(fd, 0, b"kept")
+    assert place(peer, fd) == "native"
+    peer.ftruncate(fd, TOO_LARGE)
+    assert place(peer, fd) == "memfd" and peer.pread(fd, 4, 0) == b"kept"
 
 
 @pytest.mark.parametrize("spelling", ["absolute", "working folder", "open folder", "link to /dev/shm"])
@@ -156,7 +182,7 @@ def test_a_file_in_a_subfolder_moves_however_its_path_is_spelled(box, spelling):
     else:
         fd = peer.open(f"{SHM if spelling == 'absolute' else box.tmp / 'fast'}/job/rank 0/cache", CREATE)
     peer.ftruncate(fd, TOO_LARGE)
-    peer.write(fd, b"found")
+    peer.poke(peer.map_in(fd), 0, b"found")
     other = box.peer()
     assert place(peer, fd) == "memfd" and other.read(other.open(folder / "cache", O_RDONLY), 5) == b"found"
 
@@ -206,9 +232,10 @@ def test_small_pytorch_segments_stay_allocated_until_a_quarter_is_used(box):
     assert {peer.fstat(fd).st_blocks * 512 for fd in small} == {MIB} and peer.stderr() == ""
 
 
-def test_a_known_segment_can_grow_after_it_is_mapped(box):
+@pytest.mark.parametrize("name, size", [("vllm_a", 4096), ("psm_0a1b2c3d", 2 * MIB)])
+def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name, size):
     peer = box.peer()
-    fd = peer.make("psm_0a1b2c3d", size=4096)
+    fd = peer.make(name, size=size)
     early = peer.map_in(fd)
     peer.ftruncate(fd, 70 * MIB)
     peer.touch_all(peer.map_in(fd))
@@ -222,7 +249,7 @@ class TestWithoutLeases:
         refusing = supplies.build("refuse.c"), f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL
         return box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0}, refusing)
 
-    @pytest.mark.parametrize("name", ["nccl-a", "torch_1_2_3", "psm_a"])
+    @pytest.mark.parametrize("name", ["nccl-shm-send-a", "torch_1_2_3", "psm_a"])
     def test_a_known_segment_that_was_made_exclusively_moves(self, box, name):
         peer = self.peer(box)
         assert place(peer, peer.make(name, b"moved", 70 * MIB)) == "memfd"

@@ -33,10 +33,10 @@ def test_shared_memory_under_a_chosen_name(box, name):
     assert_handed_over(box, name, (sys.executable, SHARING, "create", name), (sys.executable, SHARING, "read", name))
 
 
-@pytest.mark.parametrize("supplied", ["torch"], indirect=True)
-@pytest.mark.parametrize("call, name", [("memmap", "features.dat"), ("open_memmap", "features.npy")])
-def test_a_numpy_array_in_a_mapped_file(box, supplied, call, name):
-    program = supplied / "bin/python", PROGRAMS / "numpy_mapping.py", call
+@pytest.mark.parametrize("supplied", ["arrays"], indirect=True)
+@pytest.mark.parametrize("call", ["memmap", "open_memmap", "pyarrow", "SharedArray"])
+def test_an_array_in_a_mapped_file(box, supplied, call):
+    program, name = (supplied / "bin/python", PROGRAMS / "mapped_array.py", call), "features.npy"
     assert_handed_over(box, name, (*program, "write", SHM / name), (*program, "read", SHM / name))
 
 
@@ -51,7 +51,7 @@ def test_a_boost_interprocess_vector(box, boost_vector):
 
 
 def test_a_multiprocessing_array_with_tmpdir_in_shm(box):
-    assert rescued(box, sys.executable, SHARING, "array", env={"TMPDIR": SHM}).startswith("/memfd:")
+    assert rescued(box, sys.executable, SHARING, "arrays", 200, env={"TMPDIR": SHM}).startswith("/memfd:")
 
 
 @pytest.mark.parametrize("supplied", ["paddle"], indirect=True)

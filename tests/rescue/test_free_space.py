@@ -2,11 +2,13 @@
 
 import errno
 import os
+import shutil
 import struct
 
 import pytest
 from harness import MIB, sandbox, supplies
-from harness.box import PRELOAD, figure, warnings
+from harness.box import PRELOAD, SHM, figure, warnings
+from harness.moves import place
 
 TOLD = {**PRELOAD, "SHMSPILL_REPORT_FREE": "on"}
 
@@ -54,10 +56,34 @@ def test_open_mpi_is_told_whatever_the_real_figure_and_the_rest_of_its_process_i
     assert free(peer) == shm * MIB
 
 
+@pytest.mark.parametrize(
+    "shm, env, is_told",
+    [
+        ("64m", {}, True),
+        ("1100m", {}, True),
+        ("50%", {"SHMSPILL_MODE": "always"}, True),
+        ("50%", {}, False),
+        ("1100m", {"SHMSPILL_MIN_FREE": "512M"}, False),
+        ("64m", {"SHMSPILL_NAMES": "!vllm_*"}, False),
+    ],
+)
+def test_vllm_is_told_of_room_only_where_its_segments_get_it(box, shm, env, is_told):
+    """Its region is shared before it is sized, so it gets no room but what it has as it is made."""
+    box.shm(shm)
+    (box.tmp / "vllm").mkdir()
+    any_code = supplies.build("size_a_segment.c", "-shared", "-fPIC", output="extension.so")
+    extension = shutil.copy(any_code, box.tmp / "vllm/_C.so")
+    peer = box.peer({**PRELOAD, **env})
+    peer.evaluate(f"ctypes.CDLL('{extension}') and None")
+    assert (free(peer) != box.free()) == is_told
+    fd = peer.open(SHM / "vllm_offload_engine.mmap", os.O_CREAT | os.O_EXCL | os.O_RDWR)
+    assert place(peer, fd) == ("memfd" if is_told else "native")
+
+
 def test_a_memfd_does_not_look_like_a_full_file_system(box):
     peer = box.peer()
-    fd = peer.make("psm_a")
-    assert free(peer, fd) > 64 * MIB and free(peer, "/dev/shm/psm_a") > 64 * MIB
+    fd = peer.make("vllm_a")
+    assert free(peer, fd) > 64 * MIB and free(peer, "/dev/shm/vllm_a") > 64 * MIB
 
 
 # Files as the kernel writes them. Real limits are in test_docker.py and test_cgroup_v2.py.
@@ -79,6 +105,15 @@ CGROUPS = {
             "memory/memory.stat": f"inactive_file 1\ntotal_inactive_file {60 * MIB}\ntotal_active_file {40 * MIB}",
         },
     ),
+    # As on ECS, where the limit is the task's, and a container sees only its own cgroup.
+    "v1, with a parent out of sight": (
+        "4:memory:/ecs/task/1f\n",
+        {
+            "memory/memory.limit_in_bytes": 0x7FFF_FFFF_FFFF_F000,
+            "memory/memory.usage_in_bytes": 400 * MIB,
+            "memory/memory.stat": f"hierarchical_memory_limit {500 * MIB}\ntotal_active_file {100 * MIB}",
+        },
+    ),
 }
 
 
@@ -93,7 +128,7 @@ def test_the_figure_is_the_cgroups_free_memory_and_cache(box, version):
     sandbox.mount(root / "membership", f"/proc/{peer.getpid()}/cgroup", flags=sandbox.BIND)
 
     assert free(peer) == (200 - 8) * MIB
-    fd = peer.make("psm_a")
+    fd = peer.make("vllm_a")
     assert peer.errno_of("posix_fallocate", fd, 0, 200 * MIB) == errno.ENOSPC
     (warning,) = warnings(peer.stderr())
     assert "192 MiB is left of 500 MiB. Raise the container's memory limit" in warning

@@ -1,16 +1,16 @@
 """When a file cannot be rescued, one line gives a setting. Each test follows it on a next run."""
 
 import errno
-import re
 import resource
-import shlex
+import sys
 import uuid
-from os import O_ACCMODE, O_CREAT, O_RDWR, O_WRONLY
+from os import O_ACCMODE, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY
 
 import pytest
 from harness import MIB, supplies
 from harness.box import PRELOAD, SHM, warnings
 from harness.moves import place
+from harness.rescue import printed_settings
 
 SIZE = 90 * MIB
 NAMES = {
@@ -45,14 +45,8 @@ def share_then_size(box, env, make=by_shm_open, name=NAMES["pid"]):
     """Returns the job's process, and the error of its allocation."""
     peer = box.peer(env)
     fd = make(peer, name(peer))
-    peer.dup(fd)
+    box.peer(env).open(f"/proc/{peer.getpid()}/fd/{fd}", O_RDONLY)
     return peer, peer.errno_of("posix_fallocate", fd, 0, SIZE)
-
-
-def settings_in(peer):
-    """What a shell would make of the assignments in the peer's one warning."""
-    (hint,) = warnings(peer.stderr())
-    return dict(word.split("=", 1) for word in shlex.split(re.search("SHMSPILL_[A-Z]+=.*", hint)[0]))
 
 
 def assert_the_hint_works(box, size, env, *job):
@@ -60,7 +54,7 @@ def assert_the_hint_works(box, size, env, *job):
     peer, error = share_then_size(box, env, *job)
     assert error == errno.ENOSPC
     box.shm(size)
-    peer, error = share_then_size(box, {**env, **settings_in(peer)}, *job)
+    peer, error = share_then_size(box, {**env, **printed_settings(peer.stderr())}, *job)
     assert error == 0 and peer.stderr() == ""
 
 
@@ -77,9 +71,53 @@ def test_the_same_where_the_free_space_looked_ample(box, make):
     assert_the_hint_works(box, "80m", {**PRELOAD, "SHMSPILL_MIN_FREE": "70m"}, make)
 
 
+def test_a_segment_that_is_shared_first_where_the_user_called_shm_ample(box):
+    env = {**PRELOAD, "SHMSPILL_MIN_FREE": "70m"}
+    assert_the_hint_works(box, "80m", env, lambda peer, name: peer.make(f"vllm_{name}"))
+
+
+def test_a_small_segment_of_a_program_that_sizes_first_which_grows_after_it_is_mapped(box):
+    def grow(env):
+        box.shm("64m")
+        peer = box.peer(env)
+        peer.map_in(fd := peer.make(f"psm_{uuid.uuid4().hex[:8]}", size=4096))
+        return peer.errno_of("posix_fallocate", fd, 0, SIZE), peer.stderr()
+
+    error, said = grow(PRELOAD)
+    assert error == errno.ENOSPC and grow({**PRELOAD, **printed_settings(said)}) == (0, "")
+
+
+def test_a_file_that_is_shared_before_anybody_maps_it(box):
+    def share_then_map(env):
+        box.shm("64m")
+        peer = box.peer(env)
+        peer.ftruncate(fd := by_open(peer, name := NAMES["pid"](peer)), SIZE)
+        by_open(box.peer(env), name)
+        return peer, peer.map_in(fd)
+
+    peer, mapping = share_then_map(PRELOAD)
+    with pytest.raises(ChildProcessError, match="ended with -7"):
+        peer.touch_all(mapping)
+    peer, mapping = share_then_map({**PRELOAD, **printed_settings(peer.stderr())})
+    peer.touch_all(mapping)
+    assert peer.stderr() == ""
+
+
+def test_a_descriptor_that_is_inherited(box):
+    def allocate(env):
+        box.shm("64m")
+        return box.run("sh", "-c", f'exec 3<>/dev/shm/frames_$$; exec "$0" -c "{code}"', sys.executable, env=env)
+
+    code = f"import os; os.posix_fallocate(3, 0, {SIZE})"
+    done = allocate(PRELOAD)
+    assert done.returncode != 0 and "No space left on device" in done.stderr
+    done = allocate({**PRELOAD, **printed_settings(done.stderr)})
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_the_hint_keeps_the_users_globs(box):
     peer, _ = share_then_size(box, {**PRELOAD, "SHMSPILL_NAMES": "cache/*, !keep_*"})
-    assert settings_in(peer) == {"SHMSPILL_NAMES": "cache/*,!keep_*,*"}
+    assert printed_settings(peer.stderr()) == {"SHMSPILL_NAMES": "cache/*,!keep_*,*"}
 
 
 def test_an_excluded_name(box):
@@ -129,7 +167,7 @@ def test_the_descriptor_limit_is_named_and_room_never_advised(box, when, backing
         resource.prlimit(peer.getpid(), resource.RLIMIT_NOFILE, (256, 256))
         in_use = len(peer.listdir("/proc/self/fd")) - 1
         peer.evaluate(f"[os.dup(0) for _ in range({256 - in_use - spare})]")
-        fd = peer.shm_open(f"{'psm' if when == 'at creation' else 'frames'}_{spare}", O_CREAT | O_WRONLY)
+        fd = peer.shm_open(f"{'vllm' if when == 'at creation' else 'frames'}_{spare}", O_CREAT | O_WRONLY)
         error = peer.errno_of("posix_fallocate", fd, 0, SIZE)
         assert peer.status_flags(fd) & O_ACCMODE == O_WRONLY
         if error == 0:

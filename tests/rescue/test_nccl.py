@@ -61,7 +61,7 @@ def test_sixteen_ranks(box, job, backing):
     box.assert_nothing_remains()
 
 
-@pytest.mark.parametrize("min_free", ["1G", "0"], ids=["at creation", "at first sizing"])
+@pytest.mark.parametrize("min_free", ["1G", "0"], ids=["under 1 GiB free", "full"])
 def test_a_larger_shm_overflows_partway(box, job, min_free):
     box.shm("1126m")
     job.fails(box, 16, 8)

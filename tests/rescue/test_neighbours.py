@@ -50,26 +50,38 @@ def test_python_shared_memory_outlives_its_creator(box, backing):
     box.assert_nothing_remains()
 
 
-@pytest.mark.parametrize("task", ["array", "joblib"])
-def test_programs_that_fall_back_to_disk_still_do(box, python, task):
+ASKERS = pytest.mark.parametrize("task", [("arrays", 200), ("joblib", 100)], ids=["multiprocessing.Array", "joblib"])
+
+
+@ASKERS
+def test_programs_that_ask_for_the_free_space_and_fall_back_to_disk_still_do(box, python, task):
     for env in {}, PRELOAD:
-        assert box.ok(python, SHARING, task, env=env).stdout.startswith(str(box.tmp))
+        assert box.ok(python, SHARING, *task, env=env).stdout.startswith(str(box.tmp))
 
 
+@ASKERS
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
-@pytest.mark.parametrize("task", ["array", "joblib"])
 def test_the_same_programs_spill_when_told_of_room(box, python, task, backing):
     env = {**box.backing(backing), "SHMSPILL_REPORT_FREE": "on"}
-    assert backing_of(box.ok(python, SHARING, task, env=env).stdout) == backing
+    assert backing_of(box.ok(python, SHARING, *task, env=env).stdout) == backing
     # joblib removes its folder's files by relative names, which leaves them to the next spill.
     sweeper = box.peer(env)
-    sweeper.make("psm_next")
-    sweeper.shm_unlink("psm_next")
+    sweeper.make("vllm_next")
+    sweeper.shm_unlink("vllm_next")
     box.assert_nothing_remains()
 
 
-def test_joblib_pointed_at_shm(box, python):
-    assert "memfd" in rescued(box, python, SHARING, "joblib", env={"JOBLIB_TEMP_FOLDER": SHM})
+def test_multiprocessing_arrays_that_fit_one_at_a_time_all_stay_in_memory(box):
+    def files(env):
+        return box.ok(sys.executable, SHARING, "arrays", 40, 40, 40, env=env).stdout.splitlines()
+
+    assert [file.startswith(str(box.tmp)) for file in files({})] == [False, True, True]
+    assert [backing_of(file) for file in files(PRELOAD)] == ["memfd"] * 3
+
+
+@pytest.mark.parametrize("shm, size", [("64m", 100), ("1100m", 1200)])
+def test_joblib_pointed_at_shm(box, python, shm, size):
+    assert "memfd" in rescued(box, python, SHARING, "joblib", size, env={"JOBLIB_TEMP_FOLDER": SHM}, shm=shm)
 
 
 @pytest.fixture(params=["Open MPI 4", "Open MPI 5", "MPICH"])
@@ -131,9 +143,10 @@ def vllm():
     return supplies.fetch("vllm") / "bin/python"
 
 
-@pytest.mark.parametrize("task", ["queue", "offload"])
-def test_vllm(box, vllm, task):
-    assert "OK\n" in rescued(box, vllm, PROGRAMS / "vllm_sharing.py", task, failure="Insufficient space in /dev/shm")
+@pytest.mark.parametrize("shm, task", [("64m", "queue"), ("64m", "offload 128"), ("1100m", "offload 1200")])
+def test_vllm(box, vllm, shm, task):
+    command = vllm, PROGRAMS / "vllm_sharing.py", *task.split()
+    assert "OK\n" in rescued(box, *command, failure="Insufficient space in /dev/shm", shm=shm)
 
 
 @pytest.fixture
@@ -176,37 +189,11 @@ def test_ucx_ranks_write_into_each_others_memory(box, supplied):
     box.assert_nothing_remains()
 
 
-CREATE = os.O_CREAT | os.O_RDWR
-# What is not run here, by the calls that its source makes.
-SEQUENCES = {
-    "SGLang, older": lambda peer: (peer.shm_open("sglang_mm_1", CREATE | os.O_EXCL), "sglang_mm_1"),
-    "Ray": lambda peer: peer.mkstemp("/dev/shm/plasmaXXXXXX"),
-}
-
-
-@pytest.mark.parametrize("program", SEQUENCES)
-def test_call_sequences_that_grow_a_mapped_segment(box, program):
-    def grow(env):
-        creator, other = box.peer(env), box.peer(env)
-        fd, name = SEQUENCES[program](creator)
-        creator.ftruncate(fd, MIB)
-        mapping = creator.map_in(fd)
-        theirs = other.shm_open(os.path.basename(name))
-        creator.evaluate(f"maps[{mapping}].resize({100 * MIB})")  # ftruncate and mremap
-        creator.touch_all(mapping)
-        assert other.pread(theirs, 2, 100 * MIB - 4096) == b"\1\0"
-
-    with pytest.raises(ChildProcessError, match="ended with -7"):
-        grow({})
-    box.shm("64m")
-    grow(PRELOAD)
-
-
 def test_ranks_that_race_to_create_a_name_get_one_winner_and_one_memory(box):
-    peers = [box.peer() for _ in range(8)]
+    peers, flags = [box.peer() for _ in range(8)], os.O_CREAT | os.O_EXCL | os.O_RDWR
     for name in (f"mpich_shm_{turn}" for turn in range(50)):
         for peer in peers:
-            peer.ask("evaluate", f"libc.shm_open({name.encode()}, {CREATE | os.O_EXCL}, 0o600), ctypes.get_errno()")
+            peer.ask("evaluate", f"libc.shm_open({name.encode()}, {flags}, 0o600), ctypes.get_errno()")
         answers = [peer.answer() for peer in peers]
         ((winner, fd),) = ((peer, fd) for peer, (fd, _) in zip(peers, answers, strict=True) if fd >= 0)
         assert {errno for fd, errno in answers if fd < 0} == {17}

@@ -98,6 +98,17 @@ def test_a_promise_is_not_counted_again_once_it_is_taken(box):
     assert place(peer, peer.make("second", size=25 * MIB)) == "native" and peer.stderr() == ""
 
 
+@pytest.mark.parametrize("maker", ["the same process", "another process", "one without the library"])
+def test_a_sparse_file_that_could_never_fit_pushes_nothing_out(box, maker):
+    peer = box.peer()
+    other = peer if maker == "the same process" else box.peer(PRELOAD if maker == "another process" else {})
+    other.ftruncate(other.open(SHM / "disk.img", O_CREAT | O_RDWR), 1024 * MIB)
+    small = [peer.make("settings", size=4096), peer.make("frames", size=20 * MIB), in_subfolders(peer, 0)]
+    peer.ftruncate(small[-1], 20 * MIB)
+    fill_all(peer, small)
+    assert [place(peer, fd) for fd in small] == ["native"] * 3 and box.keepers() == [] and peer.stderr() == ""
+
+
 def test_a_reserve_is_left_for_semaphores(box):
     def has_semaphore_after(env):
         peer = box.peer(env)
@@ -111,14 +122,15 @@ def test_a_reserve_is_left_for_semaphores(box):
 
 def test_the_reserve_is_given_up_without_a_word_to_a_file_that_cannot_move(box):
     peer = box.peer()
-    peer.dup(fd := peer.make("shared"))
+    fd = peer.make("shared")
+    box.peer().shm_open("shared")
     peer.posix_fallocate(fd, 0, 63 * MIB)
     assert place(peer, fd) == "native" and peer.stderr() == ""
 
 
 def calls_to_size(box, size):
-    """The system calls of a new process that sizes one file."""
-    command = "truncate", f"--size={size}", SHM / "psm_table"
+    """The system calls of a new process that sizes one segment."""
+    command = supplies.build("size_a_segment.c"), size
     trace = box.ok(supplies.tool("strace", "strace"), "-E", f"LD_PRELOAD={LIBRARY}", *command, privileged=True).stderr
     return re.findall(r"^(\w+)\(", trace, re.MULTILINE)
 

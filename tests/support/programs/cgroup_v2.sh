@@ -2,7 +2,7 @@
 # Runs jobs as a container runtime would on cgroup v2, and prints a section for each.
 cgroups=/sys/fs/cgroup
 mount -t cgroup2 cgroup2 $cgroups
-echo +memory >$cgroups/cgroup.subtree_control
+echo +memory +hugetlb >$cgroups/cgroup.subtree_control
 
 # usage: job NAME COMMAND...     The limit is the pod's, one level up, and is visible from inside.
 job() {
@@ -34,3 +34,14 @@ job own-namespace sh -ec "
     echo 100M >$cgroups/own-namespace/job/memory.max
     unshare -C sh -ec 'umount $cgroups; mount -t cgroup2 cgroup2 $cgroups
         $preload SHMSPILL_REPORT_FREE=on df --output=avail -m /dev/shm'"
+# The pool has room for every segment, and the cgroup for five. Past its limit, a page fault would be a SIGBUS.
+echo 100 >/proc/sys/vm/nr_hugepages
+mkdir /hugetlbfs-0
+for limit in max rsvd.max; do
+    for mode in auto always; do
+        job huge-$limit-$mode sh -ec "
+            echo 50M >$cgroups/huge-$limit-$mode/hugetlb.2MB.$limit
+            mount -t hugetlbfs huge /hugetlbfs-0
+            $preload SHMSPILL_DIR=/hugetlbfs-0 SHMSPILL_MODE=$mode /opt/nccl_segments /opt/libnccl.so.2 4 4"
+    done
+done

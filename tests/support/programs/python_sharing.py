@@ -1,48 +1,58 @@
-"""usage: python_sharing.py create [NAME] | read NAME | array | joblib"""
+"""usage: python_sharing.py create [NAME] | read NAME | arrays MIB... | joblib MIB
 
+The last two print the files that their arrays are mapped from.
+"""
+
+import ctypes
 import multiprocessing
 import sys
 from multiprocessing import resource_tracker, shared_memory
 
 SIZE = 100_000_003
-PATTERN = (bytes(range(251)) * (SIZE // 251 + 1))[:SIZE]
+
+
+def pattern(size):
+    return (bytes(range(251)) * (size // 251 + 1))[:size]
 
 
 def fill(array):
-    memoryview(array).cast("B")[:] = PATTERN
+    memoryview(array).cast("B")[:] = pattern(len(array))
 
 
-def mapped_from(part):
+def mapped_from(address):
     with open("/proc/self/maps") as maps:
-        return next(line[line.index("/") :].strip() for line in maps if part in line or "shmspill-1-" in line)
+        for line in maps:
+            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            if start <= address < end:
+                return line[line.index("/") :].strip()
 
 
-task, *name = sys.argv[1:]
+task, *words = sys.argv[1:]
 if task == "create":
     resource_tracker.register = lambda *_: None  # Or it would remove the name when this process exits.
-    segment = shared_memory.SharedMemory(*name, create=True, size=SIZE)
+    segment = shared_memory.SharedMemory(*words, create=True, size=SIZE)
     fill(segment.buf)
     print(segment.name)
 elif task == "read":
-    segment = shared_memory.SharedMemory(*name)
-    assert segment.size == SIZE and segment.buf == PATTERN
+    segment = shared_memory.SharedMemory(*words)
+    assert segment.size == SIZE and segment.buf == pattern(SIZE)
     segment.close()
     segment.unlink()
-elif task == "array":
-    array = multiprocessing.Array("B", SIZE, lock=True)
-    writer = multiprocessing.get_context("fork").Process(target=fill, args=(array.get_obj(),))
-    writer.start()
-    writer.join()
-    assert bytes(array.get_obj()) == PATTERN
-    print(mapped_from("pym-"))
+elif task == "arrays":
+    for array in [multiprocessing.Array("B", int(size) << 20).get_obj() for size in words]:
+        writer = multiprocessing.get_context("fork").Process(target=fill, args=(array,))
+        writer.start()
+        writer.join()
+        assert bytes(array) == pattern(len(array))
+        print(mapped_from(ctypes.addressof(array)))
 elif task == "joblib":
     import joblib
     import numpy
 
     def look(array):
-        return int(array.sum()), mapped_from("joblib_memmapping")
+        return int(array.sum()), mapped_from(array.ctypes.data)
 
-    numbers = numpy.frombuffer(PATTERN, dtype=numpy.uint8)
+    numbers = numpy.arange(int(*words) << 17)
     totals, paths = zip(*joblib.Parallel(2)(joblib.delayed(look)(numbers) for _ in range(2)), strict=True)
     assert set(totals) == {numbers.sum()}
     print(paths[0])

@@ -1,0 +1,156 @@
+"""Each row of the table of known programs, by the calls that its program makes."""
+
+import errno
+import os
+import re
+import sys
+from os import O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_WRONLY
+
+import pytest
+from harness import MIB, ROOT
+from harness.box import PRELOAD, SHM, eventually
+from harness.moves import TOO_LARGE, place
+
+# The call that makes the name, the name, and what the program then does. See `Segment` for the steps.
+SEQUENCES = {
+    "NCCL, to 2.11": ("shm_open", "nccl-shm-send-1f-0-0-1", "allocate map share"),
+    "NCCL, to 2.18": ("mkstemp", "nccl-XXXXXX", "truncate map share"),
+    "NCCL, from 2.19": ("mkstemp", "nccl-XXXXXX", "allocate map share"),
+    "PyTorch": ("shm_open", "torch_12_345_0", "truncate allocate map share"),
+    "Extensions of PyTorch": ("shm_open", "torch_shared_1", "truncate map share"),
+    "Python SharedMemory": ("shm_open", "psm_0a1b2c3d", "truncate map share"),
+    "Python multiprocessing": ("open", "pym-12-a1b2c3d4", "unlink truncate map"),
+    "joblib": ("open to write", "joblib_memmapping_folder_12_0a_1b/12-34-5c.pkl", "write share"),
+    "vLLM": ("open", "vllm_offload_engine.mmap", "share truncate map"),
+    "Ray": ("mkstemp", "plasmaXXXXXX", "unlink truncate map"),
+    "SGLang": ("shm_open", "sglang_mm_1", "start_small map share truncate"),
+    "Open MPI": ("open", "osc_sm.host.1a2b0001.0.3", "truncate map share"),
+    "MPICH": ("mkstemp", "mpich_shar_tmpXXXXXX", "seek map share"),
+    "UCX": ("shm_open", "ucx_shm_posix_1a2b3c4d", "write map share"),
+    "PostgreSQL": ("shm_open", "PostgreSQL.1234567", "allocate map share"),
+    "Triton": ("shm_open", "triton_python_backend_shm_region_1", "start_small map share truncate"),
+    "DALI": ("shm_open", "nvidia_dali_a1b2c3", "unlink start_small map truncate"),
+    "DeepSpeed": ("shm_open", "deepspeed_allreduce_buffer_0_127.0.0.1_29500_0", "write map share"),
+}
+SIZED_FIRST = [
+    program for program in SEQUENCES if re.match("NCCL|.*PyTorch|Python Shared|Ray|Open MPI|PostgreSQL", program)
+]
+
+
+class Segment:
+    """One of a program's segments, made in `peer`."""
+
+    def __init__(self, box, peer, env, program, size):
+        self.box, self.peer, self.env, self.size, self.other = box, peer, env, size, None
+        call, self.name, self.steps = SEQUENCES[program]
+        (SHM / self.name).parent.mkdir(exist_ok=True)
+        if call == "shm_open":
+            self.fd = peer.make(self.name)
+        elif call == "mkstemp":
+            self.fd, path = peer.mkstemp(f"{SHM}/{self.name}")
+            self.name = os.path.basename(path)
+        else:
+            self.fd = peer.open(SHM / self.name, O_CREAT | O_EXCL | (O_RDWR if call == "open" else O_WRONLY), 0o600)
+
+    def run(self, without=()):
+        for step in self.steps.split():
+            if step not in without:
+                getattr(self, step)()
+        return self
+
+    def start_small(self):
+        self.peer.ftruncate(self.fd, MIB)
+
+    def truncate(self):
+        self.peer.ftruncate(self.fd, self.size)
+
+    def allocate(self):
+        self.peer.posix_fallocate(self.fd, 0, self.size)
+
+    def seek(self):
+        self.peer.lseek(self.fd, self.size - 1, os.SEEK_SET)
+        self.peer.write(self.fd, b"\0")
+
+    def write(self):
+        """Only the last MiB, which costs less and gives the library no more warning than all of them would."""
+        self.peer.pwrite(self.fd, bytes(MIB), self.size - MIB)
+
+    def map(self):
+        self.peer.map_in(self.fd)
+
+    def unlink(self):
+        self.peer.unlink(SHM / self.name)
+
+    def share(self):
+        self.other = self.box.peer(self.env)
+        self.theirs = self.other.open(SHM / self.name, O_RDONLY)
+
+    def assert_is_whole(self):
+        """It is mapped or shared by now, so it can no longer move to get its pages."""
+        assert self.peer.fstat(self.fd).st_size == self.size
+        self.allocate()
+        self.peer.pwrite(self.fd, b"last", self.size - 4)
+        assert not self.other or self.other.pread(self.theirs, 4, self.size - 4) == b"last"
+        assert self.peer.stderr() == ""
+
+
+@pytest.mark.outside
+def test_every_row_of_the_table_has_a_sequence():
+    table = (ROOT / "src/spill/src/policy/families.rs").read_text().split("const FAMILIES")[1].split("\n];")[0]
+    assert {program.split(",")[0] for program in SEQUENCES} == set(re.findall(r"^    // (.*)", table, re.MULTILINE))
+
+
+@pytest.mark.parametrize("shm, size", [(64, 100), pytest.param(1100, 1200, marks=pytest.mark.full)])
+@pytest.mark.parametrize("program", SEQUENCES)
+def test_a_segment_is_rescued_on_a_small_shm_and_on_one_that_is_nearly_enough(box, program, shm, size):
+    def run(env):
+        box.shm(f"{shm}m")
+        Segment(box, box.peer(env), env, program, size * MIB).run().assert_is_whole()
+
+    with pytest.raises(OSError, match="No space left on device"):
+        run({})
+    run({**PRELOAD, "SHMSPILL_HUGEPAGES": "off"})  # Huge pages would have to be cleared, which takes time.
+
+
+@pytest.mark.parametrize("program", SEQUENCES)
+def test_nothing_spills_where_shm_is_as_large_as_a_hosts(box, program):
+    box.shm("50%")
+    segment = Segment(box, box.peer(), PRELOAD, program, 4 * MIB).run()
+    assert place(segment.peer, segment.fd) == "native" and box.keepers() == []
+
+
+@pytest.mark.parametrize("program", SIZED_FIRST)
+def test_a_small_segment_of_a_program_that_sizes_first_stays_native(box, program):
+    segment = Segment(box, box.peer(), PRELOAD, program, 2 * MIB - 1).run(without=["unlink"])
+    segment.peer.pwrite(segment.fd, b"alive", 0)
+    assert box.peer({}).contents(segment.name) == b"alive" and box.keepers() == []
+
+
+SERVER = """
+import subprocess, sys
+from multiprocessing import shared_memory
+segment = shared_memory.SharedMemory(create=True, size=4096)
+segment.buf[:5] = b"alive"
+check = "import _posixshmem, os, sys; print(os.read(_posixshmem.shm_open(sys.argv[1], os.O_RDONLY), 5).decode())"
+subprocess.run([sys.executable, "-c", check, segment.name], env={}, check=True)
+segment.unlink()
+"""
+
+
+def test_a_health_check_without_the_library_reads_a_small_shared_memory(box):
+    assert box.ok(sys.executable, "-c", SERVER, env=PRELOAD).stdout == "alive\n"
+
+
+@pytest.mark.parametrize("size", [4096, TOO_LARGE])
+def test_only_the_names_of_nccl_itself_go_with_their_creator(box, size):
+    creator, users = box.peer(), ["nccl-timings", "nccl-a1b2c3", "nccl-shm-notes"]
+    for name in users:
+        creator.make(name, b"kept", size)
+    creator.make("nccl-shm-recv-1f-0-0-1", size=2 * MIB)
+    own = [Segment(box, creator, PRELOAD, program, 2 * MIB).run().name for program in SEQUENCES if "NCCL" in program]
+    assert all((SHM / name).is_symlink() for name in [*own, "nccl-shm-recv-1f-0-0-1"])
+    creator.exit()
+    assert eventually(lambda: {path.name for path in SHM.glob("nccl-*")} <= set(users))
+    reader = box.peer()
+    assert [reader.contents(name) for name in users] == [b"kept"] * 3
+    assert reader.errno_of("shm_open", own[0]) == errno.ENOENT
