@@ -25,17 +25,23 @@ def test_the_programs_page_has_every_family():
     def globs(row, call):
         return [glob for listed in re.findall(rf'\b{call}: &\[(.*?")\]', row) for glob in re.findall('"(.*?)"', listed)]
 
+    def sizes_first(row):
+        return "Yes" if re.search("SIZED_FIRST|FILLED", row) else ""
+
     families = [
-        (row.split("\n")[0], globs(row, "shm_open"), globs(row, "open") + globs(row, "mkstemp"))
+        (row.split("\n")[0], globs(row, "shm_open"), globs(row, "open") + globs(row, "mkstemp"), sizes_first(row))
         for row in table.split("    // ")[1:]
     ]
     page = (ROOT / "docs/programs.md").read_text().split("## Known programs")[1].split("\n## ")[0]
-    rows = [line.split("|")[1:4] for line in page.splitlines() if line.startswith("| ")][1:]
+    rows = [line.split("|")[1:5] for line in page.splitlines() if line.startswith("| ")][1:]
     assert len(families) > 10
-    assert families == [(program.strip(), *(re.findall("`(.*?)`", cell) for cell in cells)) for program, *cells in rows]
+    assert families == [
+        (program.strip(), *(re.findall("`(.*?)`", cell) for cell in names), first.strip())
+        for program, *names, first in rows
+    ]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
