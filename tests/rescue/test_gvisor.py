@@ -7,6 +7,7 @@ import pytest
 from harness import PROGRAMS, nccl, supplies
 from harness.box import PRELOAD, warnings
 from harness.gvisor import Gvisor
+from harness.rescue import printed_settings
 
 NO_ROOM = "No space left on device|[Bb]us error"
 
@@ -39,6 +40,23 @@ def test_dataloader(box, gvisor, python):
     rescued(
         box, gvisor, "env", "KMP_TOPOLOGY_METHOD=flat", python, PROGRAMS / "loader.py", "file_descriptor", "batches"
     )
+
+
+def hand_over(name):
+    """One process fills a SharedMemory, and the next reads it."""
+    script = f'name=$("$@" create {name}) && "$@" read "$name" && echo OK'
+    return "sh", "-c", script, "sh", sys.executable, "-S", PROGRAMS / "python_sharing.py"
+
+
+def test_python_shared_memory(box, gvisor):
+    rescued(box, gvisor, *hand_over(""))
+
+
+def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
+    done = gvisor.run(box, *hand_over("frames"), env=PRELOAD)
+    assert done.returncode != 0 and re.search(NO_ROOM, done.stdout), done.stdout
+    done = gvisor.run(box, *hand_over("frames"), env={**PRELOAD, **printed_settings(done.stdout)})
+    assert done.stdout == "OK\n"
 
 
 @pytest.mark.parametrize("case", ["two_users", "one_keeper", "dead_rank", "full_queue", "killed_keeper"])

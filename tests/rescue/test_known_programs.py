@@ -1,6 +1,7 @@
 """Each row of the table of known programs, by the calls that its program makes."""
 
 import errno
+import fcntl
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ import pytest
 from harness import MIB, ROOT
 from harness.box import PRELOAD, SHM, eventually
 from harness.moves import TOO_LARGE, place
+from harness.system import refusing
 
 # The call that makes the name, the name, and what the program then does. See `Segment` for the steps.
 SEQUENCES = {
@@ -110,6 +112,12 @@ def test_a_segment_is_rescued_on_a_small_shm_and_on_one_that_is_nearly_enough(bo
     with pytest.raises(OSError, match="No space left on device"):
         run({})
     run({**PRELOAD, "SHMSPILL_HUGEPAGES": "off"})  # Huge pages would have to be cleared, which takes time.
+
+
+@pytest.mark.parametrize("program", SIZED_FIRST)
+def test_a_program_that_sizes_first_needs_no_leases(box, program):
+    peer = box.peer(before=refusing(f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL))
+    Segment(box, peer, PRELOAD, program, TOO_LARGE).run().assert_is_whole()
 
 
 @pytest.mark.parametrize("program", SEQUENCES)
