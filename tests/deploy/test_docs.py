@@ -23,7 +23,11 @@ def test_the_programs_page_has_every_family():
     table = source.split("const FAMILIES")[1].split("\n];")[0]
 
     def globs(row, call):
-        return [glob for listed in re.findall(rf'\b{call}: &\[(.*?")\]', row) for glob in re.findall('"(.*?)"', listed)]
+        return [
+            glob
+            for listed in re.findall(rf'\b{call}: &\[(.*?"),?\s*\]', row, re.S)
+            for glob in re.findall('"(.*?)"', listed)
+        ]
 
     def sizes_first(row):
         return "Yes" if re.search("SIZED_FIRST|FILLED", row) else ""
