@@ -9,9 +9,10 @@ import zipfile
 from os import O_APPEND, O_CREAT, O_EXCL, O_NONBLOCK, O_RDONLY, O_RDWR, O_TMPFILE, O_WRONLY, SEEK_CUR, SEEK_SET
 
 import pytest
-from harness import MIB, sandbox, supplies
+from harness import MIB, sandbox
 from harness.box import PRELOAD, SHM, warnings
 from harness.moves import TOO_LARGE, place
+from harness.system import refusing
 
 CREATE = O_CREAT | O_RDWR
 
@@ -245,9 +246,9 @@ def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name,
 class TestWithoutLeases:
     """gVisor has none. Only what the table vouches for can move there."""
 
-    def peer(self, box):
-        refusing = supplies.build("refuse.c"), f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL
-        return box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0}, refusing)
+    def peer(self, box, env=None):
+        no_leases = refusing(f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL)
+        return box.peer(env or {**PRELOAD, "SHMSPILL_MIN_FREE": 0}, no_leases)
 
     @pytest.mark.parametrize("name", ["nccl-shm-send-a", "torch_1_2_3", "psm_a"])
     def test_a_known_segment_that_was_made_exclusively_moves(self, box, name):
@@ -255,15 +256,27 @@ class TestWithoutLeases:
         assert place(peer, peer.make(name, b"moved", 70 * MIB)) == "memfd"
         assert box.peer().contents(name) == b"moved" and peer.stderr() == ""
 
-    @pytest.mark.parametrize("doubt", ["unknown name", "not exclusive", "written", "duplicated"])
+    def test_a_duplicate_moves_along(self, box):
+        peer = self.peer(box)
+        copy = peer.dup(fd := peer.make("psm_a"))
+        peer.ftruncate(fd, TOO_LARGE)
+        peer.pwrite(copy, b"same", 0)
+        assert place(peer, copy) == "memfd" and peer.pread(fd, 4, 0) == b"same"
+
+    def test_ranks_that_all_create_a_name_with_a_known_prefix_get_one_memory(self, box):
+        first, second = (self.peer(box, PRELOAD) for _ in range(2))
+        mine, theirs = (rank.shm_open("torch_cache", CREATE) for rank in (first, second))
+        first.ftruncate(mine, 4 * MIB)
+        first.pwrite(mine, b"same", 0)
+        assert second.pread(theirs, 4, 0) == b"same"
+
+    @pytest.mark.parametrize("doubt", ["unknown name", "not exclusive", "written"])
     def test_any_other_file_stays(self, box, doubt):
         peer = self.peer(box)
         flags = CREATE if doubt == "not exclusive" else CREATE | O_EXCL
         fd = peer.shm_open("frames" if doubt == "unknown name" else "psm_a", flags)
         if doubt == "written":
             peer.write(fd, b"x")
-        elif doubt == "duplicated":
-            peer.dup(fd)
         peer.ftruncate(fd, TOO_LARGE)
         assert place(peer, fd) == "native" and peer.fstat(fd).st_size == TOO_LARGE
         assert len(warnings(peer.stderr())) == 1

@@ -41,11 +41,10 @@ def test_the_free_space_is_the_limit_at_the_root_of_a_cgroup_namespace(jobs):
     assert 80 <= int(re.search(r"Avail\s+(\d+)", jobs["own-namespace"])[1]) <= 92, jobs["own-namespace"]
 
 
-@pytest.mark.parametrize("mode", ["auto", "always"])
 @pytest.mark.parametrize("limit", ["max", "rsvd.max"])
-def test_past_the_limit_on_huge_pages_segments_go_to_memfd(jobs, limit, mode):
-    said = jobs[f"huge-{limit}-{mode}"]
-    places = nccl.places(said)
-    assert said.endswith("status 0\noom_kill 0\n") and places.total() == 16, said
-    # Ranks that reach the limit together may all give their pages back.
-    assert 1 <= places["hugetlbfs"] <= 5 and set(places) == {"hugetlbfs", "memfd"}, said
+def test_past_the_limit_on_huge_pages_segments_go_to_memfd(jobs, limit):
+    """Past `max`, a page fault is a SIGBUS, although the pool has pages."""
+    said = jobs[f"huge-{limit}"]
+    assert said.endswith("status 0\noom_kill 0\n") and "SHMSPILL_DIR folder /hugetlbfs-0 is full" in said, said
+    # Two ranks that reach the limit together may both give their pages back.
+    assert nccl.places(said) in ({"hugetlbfs": 3, "memfd": 1}, {"hugetlbfs": 2, "memfd": 2}), said

@@ -34,6 +34,7 @@ SEQUENCES = {
     "DALI": ("shm_open", "nvidia_dali_a1b2c3", "unlink start_small map truncate"),
     "DeepSpeed": ("shm_open", "deepspeed_allreduce_buffer_0_127.0.0.1_29500_0", "write map share"),
 }
+NOT_EXCLUSIVE = ["NCCL, to 2.11", "joblib", "Open MPI", "DeepSpeed"]
 SIZED_FIRST = [
     program for program in SEQUENCES if re.match("NCCL|.*PyTorch|Python Shared|Ray|Open MPI|PostgreSQL", program)
 ]
@@ -46,13 +47,14 @@ class Segment:
         self.box, self.peer, self.env, self.size, self.other = box, peer, env, size, None
         call, self.name, self.steps = SEQUENCES[program]
         (SHM / self.name).parent.mkdir(exist_ok=True)
+        create = O_CREAT if program in NOT_EXCLUSIVE else O_CREAT | O_EXCL
         if call == "shm_open":
-            self.fd = peer.make(self.name)
+            self.fd = peer.shm_open(self.name, create | O_RDWR)
         elif call == "mkstemp":
             self.fd, path = peer.mkstemp(f"{SHM}/{self.name}")
             self.name = os.path.basename(path)
         else:
-            self.fd = peer.open(SHM / self.name, O_CREAT | O_EXCL | (O_RDWR if call == "open" else O_WRONLY), 0o600)
+            self.fd = peer.open(SHM / self.name, create | (O_RDWR if call == "open" else O_WRONLY), 0o600)
 
     def run(self, without=()):
         for step in self.steps.split():

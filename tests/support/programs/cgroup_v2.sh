@@ -34,14 +34,15 @@ job own-namespace sh -ec "
     echo 100M >$cgroups/own-namespace/job/memory.max
     unshare -C sh -ec 'umount $cgroups; mount -t cgroup2 cgroup2 $cgroups
         $preload SHMSPILL_REPORT_FREE=on df --output=avail -m /dev/shm'"
-# The pool has room for every segment, and the cgroup for five. Past its limit, a page fault would be a SIGBUS.
-echo 100 >/proc/sys/vm/nr_hugepages
+
+# usage: huge_job LIMIT MODE     The pool has room for every segment, and the cgroup for three.
+huge_job() {
+    job "huge-$1" sh -ec "
+        echo 30M >$cgroups/huge-$1/hugetlb.2MB.$1
+        mount -t hugetlbfs huge /hugetlbfs-0
+        $preload SHMSPILL_DIR=/hugetlbfs-0 SHMSPILL_MODE=$2 /opt/nccl_segments /opt/libnccl.so.2 2 2"
+}
+echo 30 >/proc/sys/vm/nr_hugepages
 mkdir /hugetlbfs-0
-for limit in max rsvd.max; do
-    for mode in auto always; do
-        job huge-$limit-$mode sh -ec "
-            echo 50M >$cgroups/huge-$limit-$mode/hugetlb.2MB.$limit
-            mount -t hugetlbfs huge /hugetlbfs-0
-            $preload SHMSPILL_DIR=/hugetlbfs-0 SHMSPILL_MODE=$mode /opt/nccl_segments /opt/libnccl.so.2 4 4"
-    done
-done
+huge_job max always
+huge_job rsvd.max auto

@@ -9,14 +9,21 @@ import sys
 from multiprocessing import resource_tracker, shared_memory
 
 SIZE = 100_000_003
+BLOCK = bytes(range(251)) * 4099
 
 
-def pattern(size):
-    return (bytes(range(251)) * (size // 251 + 1))[:size]
+def pieces(array):
+    memory = memoryview(array).cast("B")
+    return (memory[at : at + len(BLOCK)] for at in range(0, len(memory), len(BLOCK)))
 
 
 def fill(array):
-    memoryview(array).cast("B")[:] = pattern(len(array))
+    for piece in pieces(array):
+        piece[:] = BLOCK[: len(piece)]
+
+
+def is_filled(array):
+    return all(bytes(piece) == BLOCK[: len(piece)] for piece in pieces(array))
 
 
 def mapped_from(address):
@@ -35,7 +42,7 @@ if task == "create":
     print(segment.name)
 elif task == "read":
     segment = shared_memory.SharedMemory(*words)
-    assert segment.size == SIZE and segment.buf == pattern(SIZE)
+    assert segment.size == SIZE and is_filled(segment.buf)
     segment.close()
     segment.unlink()
 elif task == "arrays":
@@ -43,7 +50,7 @@ elif task == "arrays":
         writer = multiprocessing.get_context("fork").Process(target=fill, args=(array,))
         writer.start()
         writer.join()
-        assert bytes(array) == pattern(len(array))
+        assert is_filled(array)
         print(mapped_from(ctypes.addressof(array)))
 elif task == "joblib":
     import joblib
