@@ -31,6 +31,20 @@ def foreign(box: Box, rounds: int) -> None:
                 print(f"  {call.replace(',', ', '):24}{duration(glibc):>10}{duration(hooked):>10}{duration(extra):>11}")
 
 
+def other_descriptor(box: Box, rounds: int) -> None:
+    """Without the library both ways are the same function, which shows how small a difference can be told."""
+    print("\nCalls on a descriptor outside /dev/shm: medians. The target is at most 5 ns more.")
+    print(f"  {'':8}{'glibc':>10}{'extra':>11}{'beside a segment':>19}{'no library':>13}")
+    ways: list[tuple[str, Env]] = [("alone", PRELOAD), ("beside", PRELOAD), ("alone", {})]
+    runs = [[dict(timings(box.ok(built("passing"), way, env=env).stdout)) for way, env in ways] for _ in range(rounds)]
+    for call in "read", "write", "close":
+        glibc = statistics.median(run[0][call] for run in runs)
+        alone, beside, noise = (
+            statistics.median(run[f"{call}/extra"] for run in way) * 1e9 for way in zip(*runs, strict=True)
+        )
+        print(f"  {call:8}{duration(glibc):>10}{alone:>8.1f} ns{beside:>16.1f} ns{noise:>10.1f} ns")
+
+
 def _time_command(box: Box, command: list[object], env: Env) -> float:
     process = box.start(*command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     # Popen returns at the exec, so Python's fork is not counted.

@@ -8,15 +8,19 @@ from harness import ROOT
 from harness.box import PRELOAD, Box, eventually, figure
 
 from .programs import built
-from .race import Contender, contenders, race, running, table
+from .race import ALWAYS, Contender, always_spilling, contenders, native_and_default, race, running, table
 
 SEGMENT = 9_637_892
 
 
 def life(box: Box, rounds: int) -> None:
     field = contenders(box)
-    for title, size, count in ("A 9.6 MB segment's life", SEGMENT, 60), ("A 4 KiB segment's life", 4096, 2000):
-        table(title, race(box, field, rounds, running(box, built("nccl"), "life", size, count))["life"])
+    for title, rivals, size, count in (
+        ("A 9.6 MB segment's life", field, SEGMENT, 60),
+        ("A 4 KiB segment's life, which it spends in /dev/shm", native_and_default(), 4096, 2000),
+        ("A 4 KiB segment's life with SHMSPILL_MODE=always", always_spilling(field), 4096, 2000),
+    ):
+        table(title, race(box, rivals, rounds, running(box, built("nccl"), "life", size, count))["life"])
 
 
 def start(box: Box, rounds: int) -> None:
@@ -37,22 +41,22 @@ def first(box: Box, rounds: int) -> None:
         Contender("small process", "64m", {"RESIDENT": 0}),
         Contender("8 GB resident", "64m", {"RESIDENT": 8 << 30}),
     ]
-    samples = race(box, field, rounds, lambda env: box.ok(built("nccl"), "first", env["RESIDENT"], env=PRELOAD).stdout)
+    samples = race(box, field, rounds, lambda env: box.ok(built("nccl"), "first", env["RESIDENT"], env=ALWAYS).stdout)
     table("The first spill, with the keeper's start", samples["first"])
 
 
 def keeper(box: Box, rounds: int) -> None:
     field = [Contender(f"{names} names", "64m", {"NAMES": names}) for names in (1000, 10000)]
     samples = race(
-        box, field, rounds, lambda env: box.ok(built("nccl"), "life", 4096, 2000, env["NAMES"], env=PRELOAD).stdout
+        box, field, rounds, lambda env: box.ok(built("nccl"), "life", 4096, 2000, env["NAMES"], env=ALWAYS).stdout
     )
-    table("A 4 KiB segment's life beside other names", samples["life"])
+    table("A spilled 4 KiB segment's life beside other names", samples["life"])
 
     box.shm("64m")
     eventually(lambda: not box.keepers())
     peer = box.peer()
     for names in range(1), range(1, 10000):
-        peer.make_many([f"psm_{name}" for name in names])
+        peer.make_many([f"vllm_{name}" for name in names])
         (status,) = (f"/proc/{pid}/status" for pid in box.keepers())
         time.sleep(0.5)
         before = figure(status, "voluntary_ctxt_switches")
@@ -69,11 +73,11 @@ def memory(box: Box, rounds: int) -> None:
         eventually(lambda: not box.keepers())
         peer, used = box.peer(contender.env), 0
         for name in range(64):
-            fd = peer.make(f"nccl-{name}")
+            fd = peer.make(f"nccl-shm-send-{name}")
             peer.posix_fallocate(fd, 0, SEGMENT)
             used += peer.fstat(fd).st_blocks * 512
         used += sum(figure(f"/proc/{pid}/status", "RssAnon") << 10 for pid in box.keepers())
         print(f"  {contender.name:22}{used / (64 * SEGMENT) - 1:>10.2%}")
         for name in range(64):
-            peer.shm_unlink(f"nccl-{name}")
+            peer.shm_unlink(f"nccl-shm-send-{name}")
         peer.exit()

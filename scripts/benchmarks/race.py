@@ -4,12 +4,14 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.box import PRELOAD, Box, Env
 
 NATIVE = "native"
 EVERYTHING: Env = {**PRELOAD, "SHMSPILL_NAMES": "**"}
+# By default a small segment stays in /dev/shm.
+ALWAYS: Env = {**PRELOAD, "SHMSPILL_MODE": "always"}
 # Seconds of each round, by the thing timed and then by contender.
 Samples = dict[str, dict[str, list[float]]]
 
@@ -28,6 +30,10 @@ def contenders(box: Box, hugetlbfs: bool = True) -> list[Contender]:
         *(Contender(backing, "64m", box.backing(backing)) for backing in backings),
         Contender("memfd, 4 KiB pages", "64m", {**PRELOAD, "SHMSPILL_HUGEPAGES": "off"}),
     ]
+
+
+def always_spilling(field: list[Contender]) -> list[Contender]:
+    return [replace(each, env={**each.env, **ALWAYS}) if "LD_PRELOAD" in each.env else each for each in field]
 
 
 def native_and_default() -> list[Contender]:

@@ -6,7 +6,7 @@ from harness import MIB
 from harness.box import PRELOAD, Box
 
 from .programs import built
-from .race import NATIVE, Contender, contenders, duration, native_and_default, table
+from .race import NATIVE, Contender, always_spilling, contenders, duration, native_and_default, table
 from .relay import relay
 
 # Each with a number of lives that makes a turn of about 10 ms.
@@ -39,8 +39,8 @@ def unlisted_large(box: Box, rounds: int) -> None:
 
 
 def spilled(box: Box, rounds: int) -> None:
-    samples = relay(box, contenders(box), [built("nccl"), "turns", MIB, 31], rounds, 10)
-    table("The life of a spilled segment of 1 MiB, by NCCL's calls", samples["life"])
+    samples = relay(box, always_spilling(contenders(box)), [built("nccl"), "turns", MIB, 31], rounds, 10)
+    table("The life of a segment of 1 MiB, by NCCL's calls, with SHMSPILL_MODE=always", samples["life"])
 
 
 def phases(box: Box, rounds: int) -> None:
@@ -57,7 +57,7 @@ def phases(box: Box, rounds: int) -> None:
         # The program closes first and unlinks last.
         Contender("memfd, keeper frees", "64m", {**PRELOAD, "VARIANT": "keeper-frees"}),
     ]
-    samples = relay(box, field, [built("nccl"), "turns", MIB, 31], rounds, 8)
+    samples = relay(box, always_spilling(field), [built("nccl"), "turns", MIB, 31], rounds, 8)
     print("\nEach phase of a 1 MiB segment's life, by NCCL's calls: medians")
     print(f"  {'':22}" + "".join(f"{phase:>12}" for phase in samples))
     for contender in field:
