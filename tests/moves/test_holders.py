@@ -3,13 +3,14 @@
 import errno
 import fcntl
 import os
+import socket
 import struct
 from os import O_APPEND, O_CREAT, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, SEEK_CUR
 
 import pytest
-from harness import selection, supplies
 from harness.box import PRELOAD, SHM, figure, warnings
 from harness.moves import TOO_LARGE, place
+from harness.races import STARTS, Threaded, racer
 
 PATH = "/dev/shm/table"
 WRITE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
@@ -28,16 +29,6 @@ def reader_without_the_library(box, peer, fd):
 
 def reader_in_another_container(box, peer, fd):
     return other_process(box, peer, fd, PRELOAD, O_RDONLY, "peer_in_other_container")
-
-
-def second_open(box, peer, fd):
-    second = peer.open(PATH, O_RDONLY)
-    return lambda: peer.pread(second, 3, 0), lambda: peer.close(second)
-
-
-def duplicate(box, peer, fd):
-    second = peer.dup(fd)
-    return lambda: peer.pread(second, 3, 0), lambda: peer.close(second)
 
 
 def forked_child(box, peer, fd):
@@ -72,8 +63,8 @@ def descriptor_in_flight(box, peer, fd):
 
 
 HOLDERS = [
-    *(other_process, reader_without_the_library, reader_in_another_container, second_open, duplicate, forked_child),
-    *(mapping, mapping_of_a_peer_that_has_closed_it, descriptor_in_flight),
+    *(other_process, reader_without_the_library, reader_in_another_container, forked_child),
+    *(mapping, mapping_of_a_peer_that_has_closed_it),
 ]
 
 
@@ -93,16 +84,81 @@ def test_a_file_stays_until_its_other_holder_lets_go(box, holder):
     assert place(peer, fd) == "memfd" and box.peer().contents("table") == b"new"
 
 
-@pytest.mark.parametrize("name", ["psm_a", "torch_1_2_3", "nccl-a"])
-@pytest.mark.parametrize("holder", ["second open", "duplicate"])
-def test_a_known_segment_needs_the_same_proof(box, name, holder):
-    peer = box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0})
-    fd = peer.make(name)
-    second = peer.dup(fd) if holder == "duplicate" else peer.shm_open(name)
-    for each in fd, second:
-        peer.ftruncate(each, TOO_LARGE)
-    peer.pwrite(fd, b"one", 0)
-    assert peer.pread(second, 3, 0) == b"one"
+def test_a_descriptor_that_was_sent_stays_and_shares_its_offset(box):
+    """While it is in flight, /proc shows no other holder."""
+    peer, other = box.peer(), box.peer()
+    fd = peer.make("table")
+    peer.listen()
+    peer.send_fd(other.listen(), fd)
+    peer.ftruncate(fd, TOO_LARGE)
+    theirs = other.receive_fd()
+    other.write(theirs, b"other-")
+    peer.write(fd, b"peer")
+    assert place(peer, fd) == "native" and box.peer().contents("table") == b"other-peer"
+
+
+@pytest.mark.parametrize("way", ["inherited", "received"])
+def test_a_descriptor_that_another_process_opened_stays_and_shares_its_offset(box, way):
+    ours = os.open(PATH, O_CREAT | O_RDWR)
+    peer, fd = box.peer(pass_fds=[ours] * (way == "inherited")), ours
+    if way == "received":
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+            line.connect(peer.listen())
+            socket.send_fds(line, [b"."], [ours])
+        fd = peer.receive_fd()
+    assert peer.errno_of("posix_fallocate", fd, 0, TOO_LARGE) == errno.ENOSPC
+    peer.ftruncate(fd, TOO_LARGE)
+    peer.map_in(fd)
+    os.write(ours, b"ours-")
+    peer.write(fd, b"peer")
+    assert place(peer, fd) == "native" and os.pread(ours, 9, 0) == b"ours-peer"
+
+
+@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("way", ["fork", "_Fork", "vfork", "posix_spawn", "posix_spawnp", "system", "popen"])
+def test_a_child_that_has_the_file_under_another_number_keeps_it_and_its_offset(box, way, start):
+    peer = racer(box)
+    fd = peer.prepare(start)
+    peer.child(way, 20)
+    assert peer.start_move() is None and place(peer, fd) == "native"
+    peer.use_everything()
+    assert (SHM / "table").open("rb").read(16) == b"0123child<1>cdef"
+
+
+@pytest.mark.parametrize("way", ["fork", "vfork", "posix_spawn"])
+def test_a_child_that_has_ended_leaves_the_parents_descriptors_free_to_move(box, way):
+    """A vfork child closes its own descriptors in its parent's memory."""
+    peer = racer(box)
+    fd = peer.prepare("ftruncate")
+    second = peer.dup(fd)
+    peer.child(way, 20)
+    peer.use_everything()
+    peer.start_move()
+    peer.write(second, b"!")
+    assert place(peer, fd) == place(peer, second) == "memfd" and box.peer().contents("table") == b"0123child<1>!def"
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_a_stream_that_another_thread_may_flush_keeps_its_file(box, start):
+    """glibc's streams write behind the hooks."""
+    threaded = Threaded(box)
+    fd = threaded.main.prepare(start)
+    threaded.run("stream('fdopen', fd, b'r+'), call('fputs', b'log', own.streams[0])")
+    threaded.main.start_move()
+    threaded.run("call('fflush', own.streams[0])")
+    assert place(threaded.main, fd) == "native" and box.peer().contents("table") == b"0123log789abcdef"
+
+
+def test_a_thread_that_waits_for_a_lock_does_not_hang_the_mover(box):
+    threaded, other = Threaded(box), box.peer()
+    fd = threaded.main.prepare("ftruncate")
+    theirs = other.open(PATH, O_RDWR)
+    other.flock(theirs, fcntl.LOCK_EX)
+    assert threaded.begin("call('flock', fd, fcntl.LOCK_EX)")
+    assert threaded.main.start_move() is None and place(threaded.main, fd) == "native"
+    other.close(theirs)
+    assert threaded.answer()[0] == 0
+    assert other.errno_of("flock", other.open(PATH, O_RDWR), fcntl.LOCK_EX) == errno.EAGAIN
 
 
 LOCKS = {
@@ -117,7 +173,7 @@ LOCKS = {
 @pytest.mark.parametrize("lock", LOCKS)
 def test_a_lock_that_was_taken_before_sizing_still_excludes(box, lock, flags):
     peer, other = box.peer(), box.peer()
-    fd = peer.open(PATH, O_CREAT | flags)
+    fd = peer.shm_open("table", O_CREAT | flags)
     peer.evaluate(LOCKS[lock].format(fd=fd))
     peer.ftruncate(fd, TOO_LARGE)
     rival = LOCKS[lock.removeprefix("shared ")].format(fd=other.open(PATH, O_RDWR))
@@ -140,10 +196,10 @@ def test_the_programs_own_lease_is_kept(box):
 
 
 @pytest.mark.parametrize("flags", [O_RDWR, O_WRONLY | O_APPEND | O_NONBLOCK], ids=["read-write", "write-only"])
-@pytest.mark.parametrize("holder", [other_process, duplicate, forked_child, descriptor_in_flight])
+@pytest.mark.parametrize("holder", [other_process, forked_child, descriptor_in_flight])
 def test_a_refused_move_leaves_the_descriptor_as_it_was(box, holder, flags):
     peer = box.peer()
-    fd = peer.open(PATH, O_CREAT | flags)
+    fd = peer.shm_open("table", O_CREAT | flags)
     peer.write(fd, b"12345")
     holder(box, peer, fd)
 
@@ -158,22 +214,12 @@ def test_a_refused_move_leaves_the_descriptor_as_it_was(box, holder, flags):
 
 
 @pytest.mark.parametrize("made_by", ["the peer", "somebody else"])
-@pytest.mark.parametrize("sharer", ["dup", "fork"])
-def test_descriptors_that_shared_an_offset_still_do(box, sharer, made_by):
+def test_a_forked_child_still_shares_the_offset(box, made_by):
     peer = box.peer()
     if made_by == "somebody else":
         (SHM / "table").write_bytes(b"there")
-    fd = peer.open(PATH, O_CREAT | O_RDWR)
-    pid, number = (peer.getpid(), peer.dup(fd)) if sharer == "dup" else (peer.fork_idle_child(), fd)
+    fd = peer.shm_open("table", O_CREAT | O_RDWR)
+    child = peer.fork_idle_child()
     peer.ftruncate(fd, TOO_LARGE)
     peer.write(fd, b"12345")
-    assert figure(f"/proc/{pid}/fdinfo/{number}", "pos:") == 5
-
-
-def test_racing_openers_never_get_two_memories(box):
-    rounds = selection.count(plain=1000, full=100_000)
-    done = box.ok(supplies.build("racing_openers.c"), rounds, env={**PRELOAD, "SHMSPILL_LOG": "off"}, timeout=1200)
-    moved, stayed = map(int, done.stdout.split())
-    print(f"{moved} rounds moved and {stayed} stayed")
-    assert moved + stayed == rounds and min(moved, stayed) > rounds / 100
-    box.assert_nothing_remains()
+    assert figure(f"/proc/{child}/fdinfo/{fd}", "pos:") == 5

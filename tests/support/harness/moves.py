@@ -4,17 +4,20 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import MIB, supplies
-from .box import Box, backing_of, eventually
+from . import MIB
+from .box import backing_of
 from .peer import Peer
+from .tracer import Tracer
 
 TOO_LARGE = 100 * MIB
 
-# Points in the move of a named file to a memfd, each as the system call that comes next.
+# Points in the move of a named file to a memfd, for `Tracer.run_to`.
 BEFORE_LEASE = "dup3"
 BEFORE_COPY = "memfd_create"
-DURING_COPY = "pwrite64"
-BEFORE_PUBLISHING = "renameat2"
+DURING_COPY = "sendfile"
+BEFORE_EXCHANGE = "memfd_create renameat2"
+# The name has the new file, and the descriptors still have the old one.
+BEFORE_SWITCH = "memfd_create renameat2 dup3"
 
 
 def place(peer: Peer, fd: int) -> str:
@@ -23,46 +26,21 @@ def place(peer: Peer, fd: int) -> str:
 
 
 @contextlib.contextmanager
-def paused(box: Box, peer: Peer, system_call: str, function: str, *arguments: object) -> Iterator[None]:
-    """Has the peer call `function`, and holds its main thread back just before its first `system_call`.
+def held(peer: Peer, point: int | str, function: str, *arguments: object) -> Iterator[bool]:
+    """Has the peer call `function`, and holds its main thread at `point`. Gives whether it got that far.
 
-    The test takes the call's result with `peer.answer()`, after the block.
+    A named point has to be reached. The test takes the call's result with `peer.answer()`, after the block.
     """
-    strace = supplies.tool("strace", "strace")
-    options = f"--trace={system_call}", f"--inject={system_call}:delay_enter=100s", "--signal=none"
-    log = box.tmp / "strace.log"
-    with open(log, "w") as output:
-        tracer = box.start(strace, "-p", peer.getpid(), *options, stderr=output, privileged=True)
+    tracer = Tracer(peer.process.pid)
+    peer.ask(function, *arguments)
+    is_there = tracer.run_to(point)
     try:
-        assert eventually(lambda: "attached" in log.read_text()), log.read_text()
-        peer.ask(function, *arguments)
-        assert eventually(lambda: f"{system_call}(" in log.read_text()), f"{function} never made {system_call}"
-        yield
+        assert is_there or isinstance(point, int), f"{function} never came to {point}\n{peer.stderr()}"
+        yield is_there
     finally:
-        # The kernel lets a process go on when its tracer dies.
-        tracer.kill()
-        tracer.wait()
+        tracer.release()
 
 
 def has_waiting_opener(peer: Peer, fd: int) -> bool:
     """Whether somebody has run into the lease on the peer's descriptor."""
     return "BREAKING" in Path(f"/proc/{peer.process.pid}/fdinfo/{fd}").read_text()
-
-
-class OtherThread:
-    """A second thread in a peer, which sleeps until it is told to evaluate `code`."""
-
-    def __init__(self, box: Box, peer: Peer, code: str) -> None:
-        self._fifo, self._done = box.tmp / "go", box.tmp / "done"
-        peer.mkfifo(self._fifo)
-        peer.evaluate_when_told(str(self._fifo), code, str(self._done))
-
-    def start(self) -> None:
-        self._fifo.write_text("")
-
-    def is_done(self) -> bool:
-        return self._done.exists()
-
-    def run(self) -> None:
-        self.start()
-        assert eventually(self.is_done)
