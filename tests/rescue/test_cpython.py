@@ -1,6 +1,7 @@
 """CPython's own multiprocessing tests, where /dev/shm is missing or read-only."""
 
 import re
+import signal
 
 import pytest
 from harness import stand_in, supplies
@@ -30,6 +31,7 @@ def outcomes(done):
 
 
 def test_they_pass_as_they_do_natively(box, python):
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # One of them needs it, and a background job ignores it.
     stand_in.private_tmp(box)
     native = outcomes(run(box, python, {}))
     passed = {test.split(".")[2] for test, outcome in native.items() if outcome == "ok"}
