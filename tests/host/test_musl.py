@@ -1,23 +1,162 @@
-"""musl is not supported, but a sidecar's programs may get the library. They must run, and be told why nothing spills."""
+"""The one library serves programs that are linked to musl, with no setting."""
+
+import os
+import re
+import signal
+from pathlib import Path
 
 import pytest
-from harness import supplies
-from harness.box import PRELOAD, warnings
+from harness import COMMAND, LIBRARY, ROOT, musl, sandbox, supplies
+from harness.box import PRELOAD, SHM, warnings
+from harness.roots import ENTRYPOINT, Root, bind
+
+EVERYTHING = {**PRELOAD, "SHMSPILL_NAMES": "**"}
+STAND_IN = Path("/tmp/.shmspill-shm")
+
+
+@pytest.fixture(scope="module", params=musl.VERSIONS)
+def libc(request):
+    return musl.release(request.param)
 
 
 @pytest.fixture(scope="module")
-def program():
-    root = supplies.fetch("musl")
-    loader, lib = root / "lib/ld-musl-x86_64.so.1", root / "usr/lib/x86_64-linux-musl"
-    compiler = "cc", "-nostdinc", "-nostdlib", f"-isystem{root}/usr/include/x86_64-linux-musl", f"-L{lib}"
-    flags = lib / "Scrt1.o", lib / "crti.o", loader, lib / "crtn.o", f"-Wl,-dynamic-linker,{loader}"
-    return supplies.build("one_segment.c", *flags, output="one-segment-musl", compiler=compiler)
+def program(libc):
+    return libc.build("any_libc.c")
 
 
-def test_the_warning_names_musl_and_its_remedy_works(box, program):
-    assert "No space left on device" in box.fails(program)
-    box.shm("64m")
-    (warning, *_) = warnings(box.fails(program, env=PRELOAD))
-    assert "uses musl" in warning and "Set SHMSPILL_DIR" in warning
-    box.shm("64m")
-    assert box.ok(program, env=box.backing("tmpfs")).stderr == ""
+@pytest.fixture(scope="module")
+def with_glibc():
+    return supplies.build("any_libc.c")
+
+
+def assert_runs_out_of_room(box, *command):
+    done = box.run(*command)
+    assert done.returncode == -signal.SIGBUS or re.search("No space left|== 4096|waitpid", done.stderr), done
+    for path in SHM.iterdir():
+        path.unlink()
+
+
+def quietly(box, *command, env=PRELOAD):
+    done = box.ok(*command, env=env)
+    assert done.stderr == ""
+    return done.stdout
+
+
+def libc_of(pid):
+    return "musl" if "linux-musl/libc.so" in Path(f"/proc/{pid}/maps").read_text() else "glibc"
+
+
+@pytest.mark.parametrize(
+    "way, name",
+    [
+        ("by_write", "vllm_a"),
+        ("by_posix_fallocate", "PostgreSQL.1804289383"),
+        *((way, "frames") for way in ("by_ftruncate", "by_posix_fallocate", "by_mapping", "by_mkstemp")),
+    ],
+)
+def test_a_segment_is_rescued_and_outlives_its_creator(box, program, way, name):
+    assert_runs_out_of_room(box, program, way, name)
+    quietly(box, program, way, name)
+    assert [libc_of(keeper) for keeper in box.keepers()] == ["musl"] and len(box.held()) == 1
+    quietly(box, program, "consume", name)
+    box.assert_nothing_remains()
+
+
+@pytest.mark.parametrize("first", ["musl", "glibc"])
+def test_both_libcs_share_segments_and_one_keeper(box, program, with_glibc, first):
+    starter, other = (program, with_glibc) if first == "musl" else (with_glibc, program)
+    quietly(box, starter, "by_ftruncate", "there")
+    quietly(box, other, "by_ftruncate", "back")
+    assert [libc_of(keeper) for keeper in box.keepers()] == [first] and len(box.held()) == 2
+    quietly(box, other, "consume", "there")
+    quietly(box, starter, "consume", "back")
+    box.assert_nothing_remains()
+
+
+def test_a_program_that_is_started_through_the_loader(box, libc, program):
+    quietly(box, libc.loader, "--preload", LIBRARY, program, "by_ftruncate", env={})
+    quietly(box, program, "consume")
+    box.assert_nothing_remains()
+
+
+@pytest.mark.parametrize("scenario", ["threads_around_a_move", "children_around_a_move", "old_names"])
+def test_scenario_is_rescued(box, program, scenario):
+    assert_runs_out_of_room(box, program, scenario)
+    quietly(box, program, scenario)
+    box.assert_nothing_remains()
+
+
+@pytest.mark.parametrize("scenario", ["forked_holder", "spawned_holder", "sent_descriptor"])
+def test_a_segment_that_somebody_else_holds_stays(box, program, scenario):
+    (warning,) = warnings(box.ok(program, scenario, env=PRELOAD).stderr)
+    assert "/dev/shm/frames" in warning
+
+
+@pytest.mark.parametrize("name", ["turns", "vllm_turns"])
+@pytest.mark.parametrize("env", [{}, PRELOAD, EVERYTHING], ids=["native", "no setting", "everything"])
+def test_semaphores_keep_to_posix(box, program, env, name):
+    """musl gives them no `sem.` prefix, so the name of one can be that of a known program's segment."""
+    quietly(box, program, "semaphores", name, env=env)
+    box.assert_nothing_remains()
+
+
+def cover_tmp(keep):
+    """Gives this test a /tmp of its own, and so a stand-in folder of its own."""
+    shared = os.open("/tmp", os.O_RDONLY)
+    sandbox.mount("tmp", "/tmp", "tmpfs", options="mode=1777")
+    for path in (path for path in keep if path.is_relative_to("/tmp")):
+        bind(Path(f"/proc/self/fd/{shared}", path.relative_to("/tmp")), path)
+
+
+@pytest.mark.parametrize("shm", ["missing", "read-only"])
+def test_without_a_usable_dev_shm(box, program, with_glibc, shm):
+    if shm == "missing":
+        (dev := box.tmp / "dev").mkdir()
+        bind(Path("/dev/null"), dev / "null")
+        bind(dev, Path("/dev"))
+    else:
+        box.shm("64m", sandbox.READ_ONLY)
+    cover_tmp(keep=[box.tmp, ROOT, supplies.cache()])
+
+    for scenario in "semaphores", "by_ftruncate":
+        assert re.search("No such file|Read-only", box.fails(program, scenario))
+        quietly(box, program, scenario)
+    assert os.listdir(STAND_IN) == ["frames"]
+    quietly(box, with_glibc, "check")
+    quietly(box, program, "consume")
+    assert os.listdir(STAND_IN) == []
+
+
+def test_shmspill_run_gives_it_the_library(box, program):
+    quietly(box, COMMAND, "run", program, "by_ftruncate", env={})
+    quietly(box, COMMAND, "run", program, "consume", env={})
+    box.assert_nothing_remains()
+
+
+@pytest.fixture(scope="module")
+def cat(libc):
+    return libc.build(Path(__file__).parents[1] / "deploy/cat.c")
+
+
+def test_the_entrypoint_gives_it_the_library(box, libc, program, cat):
+    """The entrypoint tells the image's libc by its /bin/cat."""
+    root = Root(box)
+    for source, target in (libc.loader, libc.loader), (cat, Path("/bin/cat")), (program, Path("/job")):
+        bind(source, root.path / target.relative_to("/"))
+    assert_runs_out_of_room(box, *root.inside("/job", "by_ftruncate"))
+    root.ok(ENTRYPOINT, "/job", "by_ftruncate")
+    root.ok(ENTRYPOINT, "/job", "consume")
+    box.assert_nothing_remains()
+
+
+@pytest.fixture(scope="module")
+def packaged():
+    return supplies.packages() / "libshmspill-x86_64.so"
+
+
+@pytest.mark.full
+def test_the_packaged_library(box, program, packaged):
+    """Another linker makes it, for an older glibc, so it has other imports and needs other libraries."""
+    for scenario in "by_ftruncate", "consume", "semaphores", "old_names":
+        quietly(box, program, scenario, env={"LD_PRELOAD": packaged})
+    box.assert_nothing_remains()
