@@ -239,7 +239,11 @@ static void high_numbers(void) {
 /* More of each kind than there are registers for, so that some come on the stack. */
 #define FORMAT "%d %.1f %ld %.1f %d %.1f %s %.1f %d %.1f %d %.1f %d %.1f %d %.1f %d %.1f %.1Lf %.1f %c."
 #define VALUES 1, 1.5, 1L << 40, 2.5, 3, 3.5, "four", 4.5, 5, 5.5, 6, 6.5, 7, 7.5, 8, 8.5, 9, 9.5, 10.5L, 11.5, 'z'
+#ifdef __GLIBC__
 int __dprintf_chk(int, int, const char *, ...);
+#else
+#define __dprintf_chk(fd, level, ...) dprintf(fd, __VA_ARGS__)
+#endif
 
 static int through_list(int fd, ...) {
     va_list values;

@@ -148,6 +148,10 @@ static void report(int depth, int error, long result) {
 /* Forks for each of the names that this libc has, and is true in the child. */
 static int is_child(char *names) {
     for (int status; (name = strsep(&names, " "));) {
+#ifndef __GLIBC__
+        /* No program calls what musl lacks. */
+        if (!dlsym(dlopen("libc.so", RTLD_LAZY), name)) continue;
+#endif
         if (!(function = (long (*)(long, ...))dlsym(RTLD_DEFAULT, name))) continue;
         set_up();
         if (fork() == 0) return errno = EDOM, 1;

@@ -178,7 +178,9 @@ static void bad_arguments(void) {
     }
     FAILS(mkstemp(long_path), ENAMETOOLONG);
     FAILS(openat(-1, "nccl-a", O_CREAT | O_RDWR, 0600), EBADF);
+#ifdef __GLIBC__ /* musl itself writes there. */
     FAILS(fstat(0, (struct stat *)null), EFAULT);
+#endif
     FAILS(ftruncate(-1, MIB), EBADF);
     FAILS(munmap(long_path + 1, 1), EINVAL);
     int fd = shm_open("vllm_a", O_CREAT | O_RDWR, 0600);

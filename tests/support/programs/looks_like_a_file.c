@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <gnu/libc-version.h>
 #include <limits.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -17,6 +16,12 @@
 #include <sys/time.h>
 #include <sys/xattr.h>
 #include <utime.h>
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#define HAS_LEAN_REALPATH (strverscmp(gnu_get_libc_version(), "2.33") >= 0)
+#else
+#define HAS_LEAN_REALPATH 0
+#endif
 
 #define TREE "/dev/shm/tree"
 #define DATA TREE "/data"
@@ -57,6 +62,10 @@ typedef char *checked_realpath(const char *, char *, size_t);
         for (__typeof__(like) *call = spelling(*name); call; call = NULL)
 
 static void *spelling(const char *name) {
+#ifndef __GLIBC__
+    /* No program calls what musl lacks. */
+    if (!dlsym(dlopen("libc.so", RTLD_LAZY), name)) return NULL;
+#endif
     void *found = dlsym(RTLD_DEFAULT, name);
     CHECK(found || !is_spilled);
     return found;
@@ -162,7 +171,9 @@ static int is_data_path(char *resolved) {
 static void *resolve_every_way(void *path) {
     STEP(is_data_path(realpath(path, text)));
     STEP(is_data_path(realpath(path, NULL)));
+#ifdef __GLIBC__
     STEP(is_data_path(canonicalize_file_name(path)));
+#endif
     EACH(checked_realpath, "__realpath_chk") STEP(is_data_path(call(path, text, sizeof text)));
     return NULL;
 }
@@ -173,7 +184,7 @@ static void real_paths(void) {
     /* Old glibc takes 4 KiB of stack for each of the user's links, so even natively these need a larger one. */
     for (char **path = (char *[]){"door/tree/data", "shortcut", NULL}; *path; path++) {
         pthread_t thread;
-        if (strverscmp(gnu_get_libc_version(), "2.33") >= 0) resolve_every_way(*path);
+        if (HAS_LEAN_REALPATH) resolve_every_way(*path);
         else CHECK(pthread_create(&thread, NULL, resolve_every_way, *path) == 0 && pthread_join(thread, NULL) == 0);
     }
     STEP(realpath("/dev/shm/top", text) && strcmp(text, "/dev/shm/top") == 0);
@@ -239,8 +250,10 @@ static void listings(void) {
         CHECK(closedir(stream) == 0);
         EACH(scandir, "scandir", "scandir64")
             STEP(is_list(call(path, &list, see_entry, alphasort), &list, first) && saw(expected));
+#ifdef __GLIBC__
         EACH(scandirat, "scandirat", "scandirat64")
             STEP(is_list(call(AT_FDCWD, path, &list, see_entry, alphasort), &list, first) && saw(expected));
+#endif
         CHECK(scandir(path, &list, see_nothing, NULL) == 0 && list == NULL);
     }
 }
@@ -256,10 +269,12 @@ static int visit(const char *path, const struct stat *file, int kind, struct FTW
     return visit_plainly(path, file, kind);
 }
 
+#ifdef __GLIBC__
 static int skip_tree(const char *path, const struct stat *file, int kind, struct FTW *place) {
     visit_plainly(path, file, kind);
     return strcmp(path + place->base, "tree") == 0 ? FTW_SKIP_SUBTREE : FTW_CONTINUE;
 }
+#endif
 
 static int stop(const char *path, const struct stat *file, int kind, struct FTW *place) { return 7; }
 
@@ -268,11 +283,16 @@ static void walks(void) {
     for (int at = 0; at < 4; at++) STEP(nftw("/dev/shm", visit, 4, FTW_PHYS | flags[at]) == 0 && saw(all));
     STEP(nftw64("door/tree", (void *)visit, 1, FTW_PHYS) == 0 && saw(all - TOP));
     STEP(nftw(DATA, visit, 4, FTW_PHYS) == 0 && saw(FILE_IN_FOLDER));
+#ifdef __GLIBC__
     STEP(nftw("/dev/shm", skip_tree, 4, FTW_PHYS | FTW_ACTIONRETVAL) == 0 && saw(TOP + FOLDER));
+#endif
     STEP(nftw("/dev/shm", stop, 4, FTW_PHYS) == 7);
-    /* These follow the user's link, and so find a file in its place. */
-    STEP(ftw("/dev/shm", visit_plainly, 4) == 0 && saw(all - USERS_LINK + OTHER));
-    STEP(ftw64("/dev/shm", (void *)visit_plainly, 4) == 0 && saw(all - USERS_LINK + OTHER));
+#ifdef __GLIBC__
+    /* glibc's follow the user's link, and so find a file in its place. */
+    all += OTHER - USERS_LINK;
+#endif
+    STEP(ftw("/dev/shm", visit_plainly, 4) == 0 && saw(all));
+    STEP(ftw64("/dev/shm", (void *)visit_plainly, 4) == 0 && saw(all));
 }
 
 static jmp_buf way_out;
@@ -324,7 +344,8 @@ static void streams(void) {
     STEP((stream = fopen(TREE "/new", "wx")) && fputs("one", stream) >= 0);
     STEP(freopen(TREE "/newer", "w", stream) == stream && fputs("two", stream) >= 0);
     STEP(freopen64(TREE "/new", "r", stream) == stream && is_read_as(fread(text, 1, 9, stream), "one"));
-    STEP(fclose(stream) == 0 && (stream = fopen64(TREE "/newer", "a")) && ftell(stream) == 3 && fclose(stream) == 0);
+    STEP(fclose(stream) == 0 && (stream = fopen64(TREE "/newer", "a")) && fputs("!", stream) >= 0);
+    STEP(ftell(stream) == 4 && fclose(stream) == 0);
     CHECK((syscall(SYS_readlinkat, tree, "newer", text, sizeof text) > 0) == is_spilled);
     CHECK(unlink(TREE "/new") == 0 && unlink(TREE "/newer") == 0);
 
@@ -359,7 +380,9 @@ int main(int argc, char **argv) {
     pthread_attr_t small;
     is_spilled = strcmp(argv[1], "spilled") == 0;
     umask(022);
-    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, sysconf(_SC_THREAD_STACK_MIN)) == 0);
+    /* musl allows 2 KiB, on which its own functions do not run. */
+    long least = sysconf(_SC_THREAD_STACK_MIN);
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, least < 16384 ? 16384 : least) == 0);
     CHECK(pthread_create(&thread, &small, run, argv[2]) == 0 && pthread_join(thread, NULL) == 0);
     return 0;
 }
