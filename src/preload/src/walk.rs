@@ -15,7 +15,9 @@ hooks! {
     fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int,
         or_late missing()
         => |_, with| {
-            let ours = if flags & FTW_CHDIR == 0 { visit::<false> } else { visit::<true> };
+            // musl ignores the flag.
+            let enters_folders = flags & FTW_CHDIR != 0 && !spill::calls::is_musl();
+            let ours = if enters_folders { visit::<true> } else { visit::<false> };
             walk(path, visitor, ours, |visitor| with(path, visitor, descriptors, flags))
         };
     fn [ftw, ftw64](path: *const c_char, visitor: Visitor, descriptors: c_int) -> c_int, or_late missing()
