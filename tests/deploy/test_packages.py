@@ -22,7 +22,7 @@ def dist():
 @pytest.mark.outside
 def test_checksums_cover_every_file(dist):
     checked = subprocess.check_output(["sha256sum", "--check", "SHA256SUMS"], cwd=dist, text=True)
-    assert len(checked.splitlines()) == len(os.listdir(dist)) - 1 == 4
+    assert len(checked.splitlines()) == len(os.listdir(dist)) - 1 == 6
 
 
 @pytest.mark.outside
