@@ -99,6 +99,7 @@ CHANGES_BY_DESCRIPTOR = {
         *each("fdopen", "fd, b'r+'", "stream"),
         "stream('fdopen', fd, b'r+'), call('fclose', own.streams.pop()), reuse_number()",
         "stream('fdopen', os.dup(fd), b'r+'), stream('freopen', 0, b'r+', own.streams.pop())",
+        *each("backtrace_symbols_fd", "packed('P', 16), 1, fd", "nothing"),
         *each("dprintf", "fd, b'%d', 42"),
         *each("__dprintf_chk", "fd, 1, b'%d', 42"),
         *each("vdprintf", "fd, DATA, no_arguments()"),
@@ -211,7 +212,7 @@ LOOKS_BY_NAME = {
 
 
 def race_all(box, start, by, calls, must_wait):
-    if start == "ftruncate":
+    if start == "ftruncate" or not must_wait:
         selection.full_only()
     if lacking := [name for name in re.findall(r"(?<!packed)\('(\w+)'", str(calls)) if not hasattr(sandbox.libc, name)]:
         raise Missing(f"needs a glibc that has {lacking[0]}")

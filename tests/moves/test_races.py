@@ -22,6 +22,8 @@ def race(box, kind, start, wanted):
 @pytest.mark.parametrize("start", STARTS)
 @pytest.mark.parametrize("kind", BY_A_THREAD + BY_A_PROCESS)
 def test_a_call_that_is_aimed_at_a_move_is_never_lost(box, kind, start):
+    if start == "mmap":
+        selection.full_only()
     race(box, kind, start, selection.count(plain=20, full=300))
 
 
