@@ -17,6 +17,7 @@ from .peer import Peer
 STARTS = ["ftruncate", "mmap"]
 # A caller gives up on a stopped mover after a second. A round that a busy machine drags out so long is run again.
 PATIENCE = 0.8
+REUSE = "reuse_number()"
 Outcome = dict[str, object]
 
 
@@ -85,11 +86,17 @@ class Pair:
         self.mover.clear()
         return outcome
 
-    def in_both_orders(self, code: str) -> list[Outcome]:
+    def in_each_order(self, code: str) -> list[Outcome]:
         self.mover.prepare(self._start)
-        call_first = self._outcome(called=self._caller.run(code), started=self.mover.start_move())
+        outcomes = [self._outcome(called=self._caller.run(code), started=self.mover.start_move())]
         self.mover.prepare(self._start)
-        return [call_first, self._outcome(started=self.mover.start_move(), called=self._caller.run(code))]
+        outcomes.append(self._outcome(started=self.mover.start_move(), called=self._caller.run(code)))
+        if code.endswith(REUSE):
+            # The mover's call may also come between the close and the open, and find no file.
+            self.mover.prepare(self._start)
+            (results, read), started = self._caller.run(code.removesuffix(REUSE)), self.mover.start_move()
+            outcomes.append(self._outcome(started, ((*results, self._caller.run(REUSE)[0]), read)))
+        return outcomes
 
     def race(self, code: str, point: int | str) -> Round:
         for _ in range(10):
@@ -111,7 +118,7 @@ class Referee:
 
     def __init__(self, box: Box, start: str, by: str, calls: list[str]) -> None:
         self._native, self._preloaded = Pair(box, {}, start, by), Pair(box, PRELOAD, start, by)
-        self._allowed = {code: self._native.in_both_orders(code) for code in calls}
+        self._allowed = {code: self._native.in_each_order(code) for code in calls}
         # It keeps one keeper running for all rounds.
         self._preloaded.mover.make_many(["vllm_bystander"])
 
