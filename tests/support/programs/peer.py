@@ -7,7 +7,6 @@ import os
 import pickle
 import socket
 import sys
-import threading
 import time
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -122,17 +121,6 @@ def receive_fd():
 
 def evaluate(code):
     return eval(code)
-
-
-def evaluate_when_told(fifo, code, done):
-    """In a new thread: waits for a writer of `fifo`, evaluates `code`, and makes the file `done`."""
-
-    def work():
-        os.close(os.open(fifo, os.O_RDONLY))
-        evaluate(code)
-        os.mknod(done)
-
-    threading.Thread(target=work, daemon=True).start()
 
 
 def fork_idle_child():
