@@ -26,6 +26,22 @@ def test_checksums_cover_every_file(dist):
 
 
 @pytest.mark.outside
+def test_one_architecture_can_be_built_alone_and_in_another_folder(dist, tmp_path):
+    # Other tests are reading dist/, so this run gets its own.
+    script = 'mount --bind "$0" dist && scripts/package aarch64'
+    subprocess.run(["unshare", "--mount", "sh", "-c", script, tmp_path], cwd=ROOT, env=supplies.PACKAGING, check=True)
+    assert {*os.listdir(tmp_path)} == {name for name in os.listdir(dist) if "x86_64" not in name}
+    built = Path(supplies.PACKAGING["CARGO_TARGET_DIR"], "package-library/aarch64-unknown-linux-gnu/release")
+    assert (built / "libshmspill.so").read_bytes() == (tmp_path / "libshmspill-aarch64.so").read_bytes()
+
+
+@pytest.mark.outside
+def test_an_unknown_architecture_is_refused_and_the_old_files_stay(dist):
+    done = subprocess.run([ROOT / "scripts/package", "x86_64", "arm64"], capture_output=True, text=True)
+    assert done.returncode == 2 and "'arm64' is neither" in done.stderr and (dist / "SHA256SUMS").exists()
+
+
+@pytest.mark.outside
 @pytest.mark.parametrize("arch, machine", [("x86_64", "X86-64"), ("aarch64", "AArch64")])
 def test_the_files_are_small_and_need_only_glibc_2_17(dist, tmp_path, arch, machine):
     library = dist / f"libshmspill-{arch}.so"

@@ -9,6 +9,8 @@ from pathlib import Path
 from . import NEWEST_NCCL, PROGRAMS, ROOT, Missing, locks, selection
 
 BUILT = ROOT / "target/programs"
+# The environment of `scripts/package`.
+PACKAGING = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target/packaging")}
 # All that the plain run may ask for. The README names these Debian packages.
 PLAIN_SUPPLIES = {f"nccl-{NEWEST_NCCL}"}
 PLAIN_PACKAGES = {"binutils", "gcc", "strace", "util-linux"}
@@ -72,6 +74,6 @@ def packages() -> Path:
     run, last_run = os.environ.get("PYTEST_XDIST_TESTRUNUID"), BUILT / "packaged-by"
     with locks.holding(BUILT / ".packages.lock"):
         if not (last_run.exists() and last_run.read_text() == run):
-            subprocess.run([ROOT / "scripts/package"], check=True)
+            subprocess.run([ROOT / "scripts/package"], env=PACKAGING, check=True)
             last_run.write_text(run or "")
     return ROOT / "dist"
