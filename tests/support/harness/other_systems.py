@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from . import Missing, supplies
+from . import Missing, selection, supplies
 from .system import KERNEL
 
 
@@ -21,6 +21,7 @@ def old_glibc(version: str) -> System:
 
 
 def aarch64() -> System:
+    selection.full_only()
     loader = Path("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1")
     # glibc loads libgcc_s to cancel a thread.
     if not (loader.exists() and loader.with_name("libgcc_s.so.1").exists()):
