@@ -1,0 +1,31 @@
+name: Test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # The compatibility tests build the released commits.
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Install the tools
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -qq --no-install-recommends python3-venv strace
+          rustup toolchain install stable --profile minimal --component clippy,rustfmt
+          rustup default stable
+      - run: scripts/lint
+      # Root can make the tests' namespaces, which Ubuntu denies to other users, and can act as a second user.
+      - name: scripts/test
+        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" scripts/test
