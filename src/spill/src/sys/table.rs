@@ -7,20 +7,33 @@ use once_cell::race::OnceRef;
 /// Leaves and branches have this many places each. With twice as many branches, that covers every `int`.
 const WIDTH: usize = 1024;
 
-type Leaf<T> = [(AtomicBool, T); WIDTH];
+/// A value, and whether its descriptor is in the table.
+#[derive(Default)]
+pub struct Place<T>(AtomicBool, T);
+
+impl<T> Place<T> {
+    /// One with no descriptor.
+    pub const fn vacant(value: T) -> Self {
+        Self(AtomicBool::new(false), value)
+    }
+}
+
+type Leaf<T> = [Place<T>; WIDTH];
 type Branch<T> = [OnceRef<'static, Leaf<T>>; WIDTH];
 
 /// A tree of three levels. A value stays in its place for good, and is used again for the next descriptor.
 pub struct Table<T: 'static> {
     /// One more than the highest number that was ever put in.
     end: AtomicUsize,
+    /// Nearly every call is on one of these numbers, so they are reached in one step.
+    first: Leaf<T>,
     branches: [OnceRef<'static, Branch<T>>; 2 * WIDTH],
 }
 
 impl<T: Default> Table<T> {
     /// An empty one.
-    pub const fn new() -> Self {
-        Self { end: AtomicUsize::new(0), branches: [const { OnceRef::new() }; 2 * WIDTH] }
+    pub const fn new(first: Leaf<T>) -> Self {
+        Self { end: AtomicUsize::new(0), first, branches: [const { OnceRef::new() }; 2 * WIDTH] }
     }
 
     /// Whether anything was ever put in.
@@ -30,24 +43,32 @@ impl<T: Default> Table<T> {
     }
 
     #[inline]
-    fn place(&self, at: usize) -> Option<&'static (AtomicBool, T)> {
-        let branch = self.branches.get(at / WIDTH / WIDTH).filter(|_| at < self.end.load(SeqCst))?.get()?;
-        Some(&branch[at / WIDTH % WIDTH].get()?[at % WIDTH])
+    fn place(&self, at: usize) -> Option<&Place<T>> {
+        (at < self.end.load(SeqCst)).then(|| self.first.get(at).or_else(|| self.place_in_tree(at)))?
+    }
+
+    #[inline(never)]
+    fn place_in_tree(&self, at: usize) -> Option<&Place<T>> {
+        Some(&self.branches[at / WIDTH / WIDTH].get()?[at / WIDTH % WIDTH].get()?[at % WIDTH])
+    }
+
+    fn make_place_in_tree(&self, at: usize) -> Option<&Place<T>> {
+        let branch =
+            self.branches.get(at / WIDTH / WIDTH)?.get_or_try_init(|| leak(OnceRef::new).map(|new| &*new)).ok()?;
+        let leaf = branch[at / WIDTH % WIDTH].get_or_try_init(|| leak(Default::default).map(|new| &*new)).ok()?;
+        Some(&leaf[at % WIDTH])
     }
 
     /// The value of a descriptor that is in the table.
     #[inline]
-    pub fn get(&self, fd: Descriptor) -> Option<&'static T> {
-        self.place(fd.number() as usize).and_then(|(is_in, value)| is_in.load(SeqCst).then_some(value))
+    pub fn get(&self, fd: Descriptor) -> Option<&T> {
+        self.place(fd.number() as usize).and_then(|Place(is_in, value)| is_in.load(SeqCst).then_some(value))
     }
 
     /// Puts a descriptor in, once `set` has prepared its value. Without memory, it stays out.
     pub fn insert(&self, fd: Descriptor, set: impl FnOnce(&T)) -> Option<()> {
         let at = fd.number() as usize;
-        let branch =
-            self.branches.get(at / WIDTH / WIDTH)?.get_or_try_init(|| leak(OnceRef::new).map(|new| &*new)).ok()?;
-        let leaf = branch[at / WIDTH % WIDTH].get_or_try_init(|| leak(Default::default).map(|new| &*new)).ok()?;
-        let (is_in, value) = &leaf[at % WIDTH];
+        let Place(is_in, value) = self.first.get(at).or_else(|| self.make_place_in_tree(at))?;
         set(value);
         self.end.fetch_max(at + 1, SeqCst);
         is_in.store(true, SeqCst);
@@ -56,17 +77,16 @@ impl<T: Default> Table<T> {
 
     /// Takes a descriptor out.
     pub fn remove(&self, fd: Descriptor) {
-        self.place(fd.number() as usize).inspect(|(is_in, _)| is_in.store(false, SeqCst));
+        self.place(fd.number() as usize).inspect(|Place(is_in, _)| is_in.store(false, SeqCst));
     }
 
     /// The descriptors that are in the table, in order.
-    pub fn iter(&self) -> impl Iterator<Item = (Descriptor, &'static T)> {
-        let leaves = (0..self.end.load(SeqCst)).step_by(WIDTH).filter_map(|first| {
-            Some((first..).zip(self.branches[first / WIDTH / WIDTH].get()?[first / WIDTH % WIDTH].get()?))
-        });
-        let present = leaves.flatten().filter(|(_, (is_in, _))| is_in.load(SeqCst));
-        // SAFETY: `insert` was given this descriptor.
-        present.map(|(at, (_, value))| (unsafe { Descriptor::new(at as i32) }, value))
+    pub fn iter(&self) -> impl Iterator<Item = (Descriptor, &T)> {
+        let end = self.end.load(SeqCst);
+        let leaves = (0..end).step_by(WIDTH).filter(|&first| self.place(first).is_some());
+        let numbers = leaves.flat_map(move |first| first..end.min(first + WIDTH));
+        // SAFETY: a number is given out only if `insert` was given it.
+        numbers.map(|at| unsafe { Descriptor::new(at as i32) }).filter_map(|fd| Some((fd, self.get(fd)?)))
     }
 }
 
@@ -76,7 +96,7 @@ mod tests {
 
     #[test]
     fn every_number_has_a_place_of_its_own() {
-        let table = Table::<AtomicUsize>::new();
+        let table = Table::new([const { Place::vacant(AtomicUsize::new(0)) }; WIDTH]);
         // SAFETY: no call is made on them.
         let [negative, fds @ ..] = [-1, 0, 1024, 1 << 20, i32::MAX].map(|number| unsafe { Descriptor::new(number) });
         for (at, fd) in fds.into_iter().enumerate() {

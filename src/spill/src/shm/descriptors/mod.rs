@@ -10,12 +10,12 @@ pub use gate::{Gate, is_own_process};
 
 use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
-use crate::sys::{Descriptor, Table};
+use crate::sys::{Descriptor, Place, Table};
 use births::Moment;
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
 use rustix::fs::Stat;
 
-static RECORDS: Table<Record> = Table::new();
+static RECORDS: Table<Record> = Table::new([const { Place::vacant(Record::new()) }; _]);
 
 bitflags::bitflags! {
     /// What has been seen of a descriptor.
@@ -83,6 +83,11 @@ pub struct Record {
 }
 
 impl Record {
+    const fn new() -> Self {
+        let (file, opened_at) = (AtomicU64::new(0), AtomicU64::new(0));
+        Self { gate: Gate::new(), file, opened_at, facts: AtomicU16::new(0), usage: AtomicU8::new(0) }
+    }
+
     /// Whether it was made for this file.
     pub fn is_of(&self, file: &Stat) -> bool {
         self.is_of_inode((file.st_dev, file.st_ino))
