@@ -92,8 +92,8 @@ fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> 
 /// link's own keeper sent it.
 fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option<u32>) -> Option<Usage> {
     // Descriptor numbers and pids are reused, so only the memfd's own name says which one it is.
-    let file = fs::fstat(reference).ok()?;
-    let Spilled::Memfd(MemfdName { memfd: found, usage }) = shm::spilled(reference.as_fd())? else {
+    let file = fs::fstat(reference).ok().filter(|file| sys::is_regular(file) && sys::is_diskless(file))?;
+    let Spilled::Memfd(MemfdName { memfd: found, usage }) = shm::spilled_by_name(reference.as_fd())? else {
         return None;
     };
     if found == (MemfdId { keeper: KeeperId::NONE, ..memfd }) && file.st_uid == link.owner {

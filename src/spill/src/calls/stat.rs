@@ -8,7 +8,7 @@ use crate::shm::descriptors::{self, Facts};
 use crate::shm::{self, InShm, Link, Name, Naming};
 use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
-use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Statx, StatxFlags};
 
 /// A name can be replaced between any two looks, but hardly this often in a row.
@@ -78,12 +78,8 @@ pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
         None => links == 0 || settings::has_folders(),
     };
     if may_have_spilled {
-        correct_if_spilled(fd.as_fd(), answer);
+        shm::spilled_by_name(fd.as_fd()).inspect(|&spilled| show_in_shm(spilled, answer));
     }
-}
-
-fn correct_if_spilled(fd: BorrowedFd, answer: &mut impl Answer) {
-    shm::spilled(fd).inspect(|&spilled| show_in_shm(spilled, answer));
 }
 
 #[inline(never)]
@@ -127,8 +123,9 @@ fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
     let mut answer = A::ask(name, flags)?;
     if matches!(answer.diskless(), Some((FileType::RegularFile, 0..=1)))
         && let Ok(file) = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        && let Some(spilled) = shm::spilled(file.as_fd())
     {
-        correct_if_spilled(file.as_fd(), &mut answer);
+        show_in_shm(spilled, &mut answer);
     }
     Ok(answer)
 }

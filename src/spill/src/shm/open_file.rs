@@ -33,7 +33,7 @@ pub fn locate_file(fd: Descriptor) -> Option<ShmFile> {
             Default::default()
         }
         None if !may_be_segment(&stat) => return None,
-        None => spilled(fd.as_fd()).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
+        None => spilled_by_name(fd.as_fd()).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
     };
     Some(ShmFile { fd, stat, facts, usage, record })
 }
@@ -98,10 +98,14 @@ fn may_be_segment(file: &Stat) -> bool {
     sys::is_regular(file) && sys::is_diskless(file) && !sys::is_inert()
 }
 
-/// Which spill file or memfd of ours `fd` is. The kernel's name for the file says everything.
+/// Which spill file or memfd of ours `fd` is.
 #[inline(never)]
 pub fn spilled(fd: BorrowedFd) -> Option<Spilled> {
-    fs::fstat(fd)
-        .is_ok_and(|file| may_be_segment(&file))
-        .then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?
+    fs::fstat(fd).is_ok_and(|file| may_be_segment(&file)).then(|| spilled_by_name(fd))?
+}
+
+/// The same for a regular file that is known to have no disk. The kernel's name for it says everything.
+#[inline(never)]
+pub fn spilled_by_name(fd: BorrowedFd) -> Option<Spilled> {
+    (!sys::is_inert()).then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?
 }
