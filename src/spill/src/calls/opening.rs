@@ -6,6 +6,7 @@ use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
 use crate::keeper::dead_names;
 use crate::moving::flags;
+use crate::process::settings;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, Found, InShm, Link};
@@ -58,7 +59,8 @@ struct Opening<'a> {
 impl Opening<'_> {
     fn round(&mut self) -> Outcome {
         // The native call finds a link by failing on it, except that O_PATH would open the link.
-        if !self.plan.spills && !self.flags.contains(OFlags::PATH) {
+        // Where every file spills, it would nearly always fail.
+        if !self.plan.spills && !self.flags.contains(OFlags::PATH) && !settings::get().spills_everything() {
             return self.open_native();
         }
         match self.follow_if_link() {
