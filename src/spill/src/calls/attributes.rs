@@ -12,7 +12,7 @@ use crate::sys::Descriptor;
 use crate::{Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::OFlags;
 
 /// The call, on the program's own path.
 pub type Native<'a> = &'a dyn Fn() -> Result<isize>;
@@ -51,7 +51,7 @@ pub fn truncate(name: Name, follows: bool, native: Native, on_file: OnFile) -> R
 #[inline]
 pub fn change_owner(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
     let give_names = |name: Name| {
-        let file = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let file = sys::open_reference(name.at, name.path);
         backing::give_names_to_owner(file.as_ref().map_or(name.at, AsFd::as_fd));
     };
     let changed = change(name, follows, native, &|path| on_file(path).inspect(|_| give_names(Name::new(path))));

@@ -8,7 +8,7 @@ use crate::sys::{self, Descriptor};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fd::AsFd;
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags};
 
 /// The last stream that turned out to be elsewhere. With it, such a folder costs one look and not one for each link.
 static LAST_ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
@@ -56,7 +56,7 @@ pub fn show(stream: usize, folder: impl FnOnce() -> Descriptor, entry: &mut impl
 /// `work` then gets a function that corrects an entry, as [`show`] does. Elsewhere it is not called.
 pub fn scan<E: Entry, T>(folder: Name, work: impl FnOnce(&dyn Fn(&mut E) -> bool) -> T) -> Option<T> {
     fs::statat(folder.at, folder.path, AtFlags::empty()).ok().filter(sys::is_diskless)?;
-    let open = || fs::openat(folder.at, folder.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    let open = || sys::open_reference(folder.at, folder.path).ok();
     shm::locate_folder(open()?.as_fd())?;
     // No descriptor stays open, since the program's functions need not return.
     let correct = |entry: &mut E| {

@@ -11,7 +11,7 @@ use crate::shm::{self, InShm, Link, Name};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags};
 
 /// The native call.
 pub type Native<'a> = &'a dyn Fn() -> Result<()>;
@@ -99,11 +99,9 @@ fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
     if spelling::locate_link(from).is_some() {
         return fs::linkat(from.at, from.path, to.at, to.path, AtFlags::empty());
     }
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let file = if from.path.is_empty() {
-        sys::reopen(from.at, flags)
-    } else {
-        fs::openat(from.at, from.path, flags, Mode::empty())
+    let file = match from.path.is_empty() {
+        true => sys::reopen(from.at, OFlags::PATH | OFlags::CLOEXEC),
+        false => sys::open_reference(from.at, from.path),
     };
     let (file, about) = file.and_then(|file| fs::fstat(&file).map(|about| (file, about))).or(Err(refusal))?;
     match shm::spilled(file.as_fd()).ok_or(refusal)? {

@@ -9,7 +9,7 @@ use crate::shm::{self, InShm, Link, Name, Naming};
 use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
 use rustix::fd::AsFd;
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Statx, StatxFlags};
+use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 
 /// A name can be replaced between any two looks, but hardly this often in a row.
 const MAX_LOOKS: usize = 16;
@@ -122,7 +122,7 @@ fn look_again<A: Answer>(name: Name, follows: bool, seen: Result<Option<(FileTyp
 fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
     let mut answer = A::ask(name, flags)?;
     if matches!(answer.diskless(), Some((FileType::RegularFile, 0..=1)))
-        && let Ok(file) = fs::openat(name.at, name.path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        && let Ok(file) = sys::open_reference(name.at, name.path)
         && let Some(spilled) = shm::spilled(file.as_fd())
     {
         show_in_shm(spilled, &mut answer);

@@ -33,8 +33,7 @@ pub type Descriptions = [Option<OwnedFd>; holders::MAX];
 /// When it is dropped they get descriptions like their own again, unless they were handed a new file.
 pub struct Proof<'a> {
     holders: &'a Holders,
-    /// The old file, readable.
-    pub old: Descriptor,
+    old: Descriptor,
     /// The flags and the offset of each description.
     states: [(OFlags, u64); holders::MAX],
     /// False where the system has no leases, and the table vouches for the file instead.

@@ -212,7 +212,7 @@ impl Transfer<'_> {
 
     /// Stops early if an opener is waiting, which the last look then finds too.
     fn copy_data(&self, new: BorrowedFd) -> Result<()> {
-        let (old, mut at) = (self.proof.old, 0);
+        let (old, mut at) = (self.file.fd, 0);
         loop {
             at = match fs::seek(old, SeekFrom::Data(at)) {
                 Err(Errno::NXIO) => return Ok(()),

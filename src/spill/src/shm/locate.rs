@@ -12,7 +12,7 @@ use core::ffi::CStr;
 use core::fmt::{self, Display, Formatter};
 use core::ops::Deref;
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{self, CWD, Mode, OFlags};
+use rustix::fs::{self, CWD};
 
 /// What lies deeper below `/dev/shm` is left to glibc.
 const MAX_DEPTH: usize = 256;
@@ -112,8 +112,7 @@ impl InShm<'_> {
 
     fn inner_path_by_proc(self) -> Result<LongPath> {
         let (folder, last) = self.split();
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let folder = sys::with_path(&[folder, b"."], |folder| fs::openat(self.at, folder, flags, Mode::empty()))?;
+        let folder = sys::with_path(&[folder, b"."], |folder| sys::open_reference(self.at, folder))?;
         let folder = LongPath::read_link(CWD, sys::proc_path(folder.as_fd()).c_str())?;
         let top = folder.bytes().rsplitn(self.depth + 1, |&byte| byte == b'/').nth(self.depth).ok_or(Errno::NOENT)?;
         LongPath::of(&[&folder.bytes()[top.len() + 1..], b"/", last])

@@ -68,8 +68,8 @@ pub fn open_folder(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
 }
 
 /// A reference to a file that allows no access by itself.
-pub fn open_reference(path: &CStr) -> Result<OwnedFd> {
-    fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+pub fn open_reference(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
+    fs::openat(at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less

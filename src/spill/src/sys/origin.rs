@@ -54,7 +54,7 @@ impl Origin {
 
     /// Opens this library's file.
     pub fn open_library(&self) -> Result<OwnedFd> {
-        let folder = FIRST_FOLDER.get().map(|folder| super::open_reference(folder.c_str())).transpose()?;
+        let folder = FIRST_FOLDER.get().map(|folder| super::open_reference(fs::CWD, folder.c_str())).transpose()?;
         let at = folder.as_ref().map_or(fs::CWD, rustix::fd::AsFd::as_fd);
         fs::openat(at, self.library, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
