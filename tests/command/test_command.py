@@ -55,6 +55,22 @@ def test_options_set_their_variables_over_the_environment(box):
         assert f"SHMSPILL_{key.upper().replace('-', '_')}={value}\n" in said.stdout
 
 
+@pytest.mark.parametrize(
+    "options, env, mistake",
+    [
+        ((), {"SHMSPILL_NAME": "a"}, "SHMSPILL_NAME is not a setting, and is ignored; did you mean SHMSPILL_NAMES?"),
+        ((), {"SMHSPILL_LOG": "info"}, "did you mean SHMSPILL_LOG?"),
+        ((), {"SHMSPILL_MODE": "alwys"}, 'SHMSPILL_MODE="alwys" is not valid'),
+        ((), {"SHMSPILL_NAMES": "/data/**"}, "has the absolute path /data/**"),
+        (("--names=/data/**",), {}, "has the absolute path /data/**"),
+        (("--mode=always", "--names=/dev/shm/a/**,/b"), {"SHMSPILL_MODE": "alwys", "_SHMSPILL_RESTARTED": 1}, None),
+    ],
+)
+def test_run_names_a_mistake_in_the_settings_and_goes_on(box, options, env, mistake):
+    done = box.ok(COMMAND, "run", *options, "echo", "ran", env=env)
+    assert done.stdout == "ran\n" and [mistake in line for line in done.stderr.splitlines()] == [True] * bool(mistake)
+
+
 def test_run_becomes_the_command_and_leaves_its_arguments_alone(box):
     script = 'echo $$ >pid; printf "%s|" "$@" >arguments; exit 7'
     process = box.start(COMMAND, "run", "sh", "-c", script, "-", "--log", "$(x) y", "--help", "--", "\udcff")
@@ -67,7 +83,7 @@ def test_run_becomes_the_command_and_leaves_its_arguments_alone(box):
     [
         (("run", "--", "no-such-program"), 127, "cannot run no-such-program"),
         (("run", "--", "/etc/passwd"), 126, "Permission denied"),
-        (("run", "--min-free", "lots", "true"), 2, "use a size such as 512M"),
+        (("run", "--min-free", "lots", "true"), 2, "use auto, or a size such as 512M"),
         (("run", "--mod", "always", "true"), 2, "--mode"),
         (("run",), 2, "<COMMAND>"),
         (("docter",), 2, "doctor"),

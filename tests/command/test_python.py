@@ -108,7 +108,7 @@ print(os.readlink(f"/proc/self/fd/{{os.open('/dev/shm/mine', os.O_CREAT | os.O_R
     "settings, error",
     [
         ("mode='sometimes'", "ValueError: mode='sometimes' is not valid: use auto, always or off"),
-        ("min_free=-1", "ValueError: min_free=-1 is not valid: use a size such as"),
+        ("min_free=-1", "ValueError: min_free=-1 is not valid: use auto, or a size such as"),
         ("dir='relative'", "ValueError: dir='relative' is not valid: use up to 8 absolute paths"),
         ("dir=['/a:/b']", "ValueError: dir=['/a:/b'] is not valid: an item cannot contain ':'"),
         ("names='a\\0'", "cannot contain a NUL"),

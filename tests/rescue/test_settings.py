@@ -1,4 +1,4 @@
-"""The variables, in real processes. The parsers' own tests are in src/spill/tests."""
+"""The variables, in real processes. The parsers' own tests are beside them."""
 
 import pytest
 from harness.box import AMPLE, PRELOAD, SHM, backing_of, warnings
@@ -79,6 +79,19 @@ def test_an_invalid_value_gives_one_warning_and_the_default(box, key, value, for
     assert {backing_of(peer.where(peer.make(f"vllm_{number}"))) for number in range(3)} == {"memfd"}
     (warning,) = peer.stderr().splitlines()
     assert f"SHMSPILL_{key}=" in warning and forms in warning and "\x1b" not in warning
+
+
+@pytest.mark.parametrize("name", ["SHMSPILL_NAME", "SHM_SPILL_NAMES", "shmspill_names", "SHMSPIL_NAMES"])
+def test_a_misspelt_name_is_pointed_out_where_the_file_does_not_fit(box, name):
+    save = "dd", "if=/dev/zero", "of=/dev/shm/saved", "bs=1M", "count=80"
+    mistake, _ = warnings(box.fails(*save, env={**PRELOAD, name: "saved"}))
+    assert f"{name} is not a setting" in mistake and " SHMSPILL_NAMES " in mistake
+
+
+@pytest.mark.parametrize("glob", ["/data/cache/**", "!/run/shm/a", "/dev/shm"])
+def test_an_absolute_glob_is_pointed_out_and_the_others_hold(box, glob):
+    where, (warning,) = place(box, "mine", NAMES=f"{glob},mine")
+    assert where == "memfd" and f"has the absolute path {glob.lstrip('!')}," in warning
 
 
 def test_shell_commands_do_not_repeat_the_warning(box):

@@ -4,6 +4,7 @@ mod clean;
 mod doctor;
 mod enable;
 mod library;
+mod mistakes;
 mod output;
 mod preload;
 mod preload_list;

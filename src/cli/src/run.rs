@@ -1,5 +1,6 @@
 //! `shmspill run`.
 
+use crate::mistakes::{self, Finding};
 use crate::output::shown;
 use crate::preload::Preload;
 use anyhow::Result;
@@ -64,6 +65,9 @@ pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     let value = preload.with_library()?;
     for entry in &preload.stale {
         eprintln!("shmspill: LD_PRELOAD has {}, which cannot be loaded; using {}", shown(entry), shown(&value));
+    }
+    for Finding { message, remedy, .. } in mistakes::in_environment(&options.0) {
+        eprintln!("shmspill: {message}; {remedy}");
     }
     let error = Command::new(&command[0]).args(&command[1..]).envs(options.0).env("LD_PRELOAD", value).exec();
     eprintln!("shmspill: cannot run {}: {error}", shown(&command[0]));

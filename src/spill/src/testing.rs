@@ -12,7 +12,7 @@ pub fn seeded() -> Config {
 pub fn settings(pairs: &[(&str, &[u8])]) -> Settings {
     let mut settings = DEFAULTS;
     for (name, value) in pairs {
-        settings.read(VARIABLES.iter().position(|variable| variable.name() == *name).unwrap(), value);
+        VARIABLES.iter().find(|variable| variable.name() == *name).unwrap().set(&mut settings, value);
     }
     settings
 }

@@ -3,6 +3,7 @@
 use super::report::{Level, Report};
 use super::room::{self, Room};
 use super::{nccl, trial};
+use crate::mistakes::{self, Finding};
 use crate::output::{io_error, shown};
 use crate::preload::Preload;
 use spill::command::{self, Medium, Memory, Size, Switch, VARIABLES, Variable, settings};
@@ -103,29 +104,11 @@ fn variables(report: &mut Report) {
         format!("{}={value}", variable.name().trim_start_matches("SHMSPILL_"))
     };
     report.ok("settings", format!("settings: {}", VARIABLES.iter().map(in_force).collect::<Vec<_>>().join(" ")));
-    for complaint in settings().complaints() {
-        report.add(
-            Level::Warning,
-            "invalid-setting",
-            complaint.to_string(),
-            format!("correct or unset {}", complaint.variable.name()),
-        );
+    for Finding { check, message, remedy } in mistakes::in_environment(&[]) {
+        report.add(Level::Warning, check, message, remedy);
     }
     if settings().mode == Switch::Off {
         report.add(Level::Warning, "mode-off", "SHMSPILL_MODE is off, so nothing spills".into(), "unset SHMSPILL_MODE");
-    }
-    for (name, _) in env::vars_os() {
-        let name = shown(name);
-        let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_uppercase());
-        let nearest = VARIABLES.iter().map(Variable::name).min_by_key(distance).unwrap_or_default();
-        if name != nearest && (name.to_uppercase().starts_with("SHMSPILL") || distance(&nearest) <= 2) {
-            let remedy = if distance(&nearest) <= 4 {
-                format!("did you mean {nearest}?")
-            } else {
-                "see `shmspill run --help`".into()
-            };
-            report.add(Level::Warning, "unknown-setting", format!("{name} is not a setting, and is ignored"), remedy);
-        }
     }
 }
 

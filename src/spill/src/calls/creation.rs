@@ -60,7 +60,7 @@ impl Plan {
         let (settings, mut plan) = (settings::get(), Self::for_existing(created_by));
         let listing = name.with_inner_path(|path| placement::listing(settings, path, created_by, is_exclusive));
         if created_by == CreatedBy::ShmOpen || listing.is_ok_and(|listing| !listing.usage.is_empty()) {
-            advice::invalid_settings();
+            advice::mistakes_in_settings();
         }
         let stays = |why| debug!("{name} stays: {why}");
         let Ok(Listing { usage, small_may_stay }) = listing.map_err(stays) else { return plan };

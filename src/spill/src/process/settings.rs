@@ -36,8 +36,8 @@ pub fn get() -> &'static Settings {
 #[inline(never)]
 fn read() -> crate::Result<&'static Settings> {
     let [settings] = sys::leak(|| DEFAULTS)?;
-    for (at, variable) in VARIABLES.iter().enumerate() {
-        sys::with_variable(variable.name, |value| settings.read(at, value));
+    for variable in &VARIABLES {
+        sys::with_variable(variable.name, |value| variable.set(settings, value));
     }
     glance();
     Ok(settings)

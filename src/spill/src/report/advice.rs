@@ -6,6 +6,7 @@ use crate::moving::Refusal;
 use crate::policy::families::CreatedBy;
 use crate::policy::placement::{self, Stay};
 use crate::policy::remedy::{Made, Remedy};
+use crate::policy::settings::Mistake;
 use crate::process::log::{Once, warning, warning_once};
 use crate::process::settings;
 use crate::shm::descriptors::Facts;
@@ -17,18 +18,20 @@ use core::fmt::Display;
 use rustix::fd::AsFd;
 use rustix::fs;
 
-/// Warns of invalid settings, once. Only processes that make a segment call this, so that the shell
-/// commands of the same job stay quiet.
-pub fn invalid_settings() {
+/// Warns of mistakes in the settings, once. Only processes that make a segment or find no room call this, so
+/// that the shell commands of the same job stay quiet.
+#[inline(never)]
+pub fn mistakes_in_settings() {
     static SAID: Once = Once::new();
     if SAID.first(0) {
-        settings::get().complaints().for_each(|complaint| warning!("{complaint}"));
+        sys::for_each_variable(|name, value| Mistake::find(name, value).into_iter().for_each(|it| warning!("{it}")));
     }
 }
 
 /// A file that is being saved has filled `/dev/shm`.
 #[inline(never)]
 pub fn full(file: &ShmFile) {
+    mistakes_in_settings();
     with_remedy(file, &|name, remedy| match remedy {
         Ok(remedy) => warning_once!(
             "/dev/shm is full, and {name} is an ordinary file, which spills only if it is listed. \
@@ -48,6 +51,7 @@ pub fn folder_is_full(_: &ShmFile) {
 /// A file does not fit where it is, and could not move.
 #[inline(never)]
 pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
+    mistakes_in_settings();
     if !file.is_native() {
         return could_not_grow(size, refusal);
     }

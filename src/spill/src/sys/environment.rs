@@ -1,6 +1,7 @@
 //! What the process was started with.
 
-use core::ffi::CStr;
+use super::text::split_once;
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
@@ -9,6 +10,23 @@ static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
 pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
     // SAFETY: `getenv` returns null or a C string. Only unsafe code can change that while `read` runs.
     read(unsafe { libc::getenv(name.as_ptr()).as_ref().map_or(b"", |value| CStr::from_ptr(value).to_bytes()) })
+}
+
+/// Shows `read` the name and the value of every environment variable.
+pub fn for_each_variable(mut read: impl FnMut(&[u8], &[u8])) {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // SAFETY: it is null, or a list of C strings that ends in null. Only unsafe code can change that meanwhile.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            if let Some((name, value)) = split_once(CStr::from_ptr(*entry).to_bytes(), b'=') {
+                read(name, value);
+            }
+            entry = entry.add(1);
+        }
+    }
 }
 
 /// Notes that another copy of the library comes before this one in the process, and does all the work.

@@ -1,12 +1,13 @@
 //! The `SHMSPILL_` variables. One table drives parsing, `shmspill run --help` and `shmspill doctor`.
 
+mod mistakes;
 #[cfg(test)]
 mod tests;
 pub mod values;
 
-use crate::sys::text::Text;
+pub use mistakes::Mistake;
+
 use core::ffi::CStr;
-use core::fmt::{self, Display, Formatter};
 use values::{List, choice};
 
 /// How much goes to stderr. Each level includes those before it.
@@ -50,8 +51,6 @@ pub struct Settings {
     pub report_free: Switch,
     /// `SHMSPILL_LOG`
     pub log: Level,
-    /// The value of each variable that could not be read, by its place in [`VARIABLES`].
-    invalid: [Option<Text<48>>; COUNT],
 }
 
 /// One environment variable.
@@ -67,10 +66,8 @@ pub struct Variable {
     apply: fn(&mut Settings, &[u8]) -> Option<()>,
 }
 
-const COUNT: usize = 7;
-
 /// Every variable.
-pub static VARIABLES: [Variable; COUNT] = [
+pub static VARIABLES: [Variable; 7] = [
     Variable {
         name: c"SHMSPILL_MODE",
         default: "auto",
@@ -142,11 +139,13 @@ impl Variable {
     }
 
     /// Whether `value` can be read. An empty one means the default.
+    #[inline(never)]
     pub fn reads(&self, value: &[u8]) -> bool {
         self.set(&mut DEFAULTS.clone(), value).is_some()
     }
 
-    fn set(&self, settings: &mut Settings, value: &[u8]) -> Option<()> {
+    /// Puts `value` in force, or changes nothing if it cannot be read.
+    pub(crate) fn set(&self, settings: &mut Settings, value: &[u8]) -> Option<()> {
         match values::trim(value) {
             [] => Some(()),
             value => (self.apply)(settings, value),
@@ -163,44 +162,15 @@ pub const DEFAULTS: Settings = Settings {
     huge_pages: true,
     report_free: Switch::Auto,
     log: Level::Warn,
-    invalid: [const { None }; COUNT],
 };
 
 /// For setuid programs, which must not act on their caller's environment.
 pub const INERT: Settings =
     Settings { mode: Switch::Off, huge_pages: false, report_free: Switch::Off, log: Level::Off, ..DEFAULTS };
 
-/// A value that could not be read.
-pub struct Complaint<'a> {
-    /// The variable that had it.
-    pub variable: &'static Variable,
-    value: &'a Text<48>,
-}
-
-impl Display for Complaint<'_> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Variable { default, accepts, .. } = self.variable;
-        write!(f, "{}=\"{}\" is not valid: use {accepts}; ", self.variable.name(), self.value)?;
-        if default.is_empty() { f.write_str("ignoring it") } else { write!(f, "using {default}") }
-    }
-}
-
 impl Settings {
     /// Whether `SHMSPILL_NAMES` has `**`.
     pub fn spills_everything(&self) -> bool {
         self.names.items().any(|item| item == b"**")
-    }
-
-    /// Takes the value of the variable at this place in [`VARIABLES`].
-    pub fn read(&mut self, at: usize, value: &[u8]) {
-        self.invalid[at] = VARIABLES[at].set(self, value).is_none().then(|| Text::of(value));
-    }
-
-    /// The values that could not be read.
-    pub fn complaints(&self) -> impl Iterator<Item = Complaint<'_>> {
-        VARIABLES
-            .iter()
-            .zip(&self.invalid)
-            .filter_map(|(variable, value)| Some(Complaint { variable, value: value.as_ref()? }))
     }
 }

@@ -27,9 +27,10 @@ proptest! {
         "[/:,!a* ]{0,1200}".prop_map(String::into_bytes),
     ]) {
         let read = settings(&[(VARIABLES[at].name(), &value)]);
-        let complaints: Vec<_> = read.complaints().map(|complaint| complaint.to_string()).collect();
-        prop_assert_eq!(complaints.len(), usize::from(!VARIABLES[at].reads(&value)));
-        if let [complaint] = &complaints[..] {
+        let mistake = Mistake::find(VARIABLES[at].name().as_bytes(), &value);
+        prop_assert_eq!(matches!(mistake, Some(Mistake::Invalid(..))), !VARIABLES[at].reads(&value));
+        if let Some(mistake @ Mistake::Invalid(..)) = mistake {
+            let complaint = mistake.to_string();
             prop_assert!(complaint.starts_with(VARIABLES[at].name()) && !complaint.contains(char::is_control));
             prop_assert_eq!((read.mode, read.min_free, &read.folders, &read.names), (DEFAULTS.mode, None, &DEFAULTS.folders, &DEFAULTS.names));
         }

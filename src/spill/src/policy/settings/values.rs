@@ -107,6 +107,12 @@ pub fn globs(value: &[u8]) -> Option<List> {
     Some(list)
 }
 
+/// The first glob that is a path from the root, other than one in `/dev/shm` or a name as `shm_open` takes it.
+pub fn absolute_glob(value: &[u8]) -> Option<&[u8]> {
+    let mut globs = items(value, b',').map(|item| trim(item.strip_prefix(b"!").unwrap_or(item)));
+    globs.find(|glob| matches!(glob, [b'/', rest @ ..] if rest.contains(&b'/') && !rest.starts_with(b"dev/shm/")))
+}
+
 /// Whether one more glob fits within the limits.
 pub fn has_room_for(globs: &List, glob: &[u8]) -> bool {
     globs.items().count() < MAX_GLOBS && globs.0.bytes().len() + glob.len() < MAX_BYTES
