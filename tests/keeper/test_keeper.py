@@ -271,7 +271,7 @@ def test_without_what_memfd_needs_segments_stay_native_or_use_a_folder(box, lack
     peer.make_many(["vllm_a", "vllm_b"])
     assert not (SHM / "vllm_a").is_symlink() and peer.contents("vllm_a") == b"vllm_a"
     (warning,) = warnings(peer.stderr())
-    assert "stays in /dev/shm" in warning and "Set SHMSPILL_DIR" in warning
+    assert "stays in /dev/shm" in warning and "or enlarge /dev/shm" in warning
     assert peer.errno_of("make", "nccl-shm-send-c", b"", 100 * MIB) == errno.ENOSPC
 
     peer = box.peer(box.backing("tmpfs"), before, privileged=True)

@@ -151,7 +151,7 @@ def test_a_system_without_memfd(box):
 
     error, (hint,) = allocate({})
     assert error == errno.ENOSPC and hint.endswith(
-        "Set SHMSPILL_DIR to a tmpfs folder with room, and SHMSPILL_NAMES='*'"
+        "put it in SHMSPILL_DIR and set SHMSPILL_NAMES='*'"
     )
     assert allocate({"SHMSPILL_DIR": box.folder(), "SHMSPILL_NAMES": "*"}) == (0, [])
 

@@ -137,12 +137,7 @@ fn backings(report: &mut Report) -> bool {
                 report.ok("backing", format!("{title}: two processes shared a segment{pins}"));
                 if let Some(status @ 1..) = outcome.cuda_status {
                     let message = format!("{title}: CUDA cannot pin it (error {status}), which NCCL needs");
-                    report.add(
-                        Level::Warning,
-                        "cuda",
-                        message,
-                        "set SHMSPILL_DIR to another tmpfs folder, and check the kernel's log",
-                    );
+                    report.add(Level::Warning, "cuda", message, "look for the driver's reason in the kernel's log");
                 }
             }
             Err(error) => {
@@ -151,7 +146,11 @@ fn backings(report: &mut Report) -> bool {
                     level,
                     "backing",
                     format!("{title}: {error:#}"),
-                    "set SHMSPILL_DIR to a writable tmpfs folder with room",
+                    if path.is_some() {
+                        "mend the folder, or drop it from SHMSPILL_DIR"
+                    } else {
+                        "do as the message says"
+                    },
                 );
             }
         }

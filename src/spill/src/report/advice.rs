@@ -65,7 +65,7 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
         (_, Some(Errno::CHILD), _) => has_yet_to_fork(name),
         (_, Some(errno), Ok(remedy)) => warning_once!(
             "/dev/shm has no room for {name} ({}): memfd needs /proc, memfd_create and a keeper process ({}). \
-             Set SHMSPILL_DIR to a tmpfs folder with room, and {remedy}",
+             Allow those, or enlarge /dev/shm. If there is a second tmpfs, put it in SHMSPILL_DIR and set {remedy}",
             Size(size),
             Why(errno)
         ),
@@ -151,7 +151,7 @@ pub fn no_backing(name: InShm, errno: Errno) {
         Errno::CHILD => has_yet_to_fork(&name),
         _ => warning_once!(
             "{name} stays in /dev/shm: memfd needs /proc, memfd_create and a keeper process ({}). \
-             Set SHMSPILL_DIR to a tmpfs folder, or enlarge /dev/shm",
+             Allow those, or enlarge /dev/shm. If there is a second tmpfs, put it in SHMSPILL_DIR",
             Why(errno)
         ),
     }
@@ -160,7 +160,7 @@ pub fn no_backing(name: InShm, errno: Errno) {
 fn has_yet_to_fork(name: &dyn Display) {
     warning_once!(
         "{name} stays in /dev/shm: this process has a new pid namespace and has not forked yet, so it cannot \
-         start a keeper process. Fork first, or set SHMSPILL_DIR to a tmpfs folder"
+         start a keeper process. Fork first"
     );
 }
 
@@ -177,7 +177,7 @@ pub fn failed_attach(name: InShm, link: &Link, errno: Errno) {
             );
         }
         (Target::Memfd { .. }, Errno::NOENT) => {
-            warning!("cannot open {name}: a memfd segment needs /proc. Mount it, or set SHMSPILL_DIR")
+            warning!("cannot open {name}: a memfd segment needs /proc. Mount it")
         }
         (Target::File { folder, .. }, Errno::NOENT) => {
             warning!(
