@@ -43,7 +43,7 @@ def original_arguments() -> list[str]:
 def environment(settings: Mapping[str, str]) -> dict[str, str]:
     """The variables to restart with, once a trial has shown that they load the library."""
     if os.environ.get(RESTARTED) == str(os.getpid()):
-        refuse("it has restarted once, and the library did not load", "Run `python -m shmspill doctor` to see why")
+        refuse("it has restarted once already", "If the library did not load, `python -m shmspill doctor` says why")
     library = library_path()
     # It goes last, as with `shmspill run`, since sanitizers insist on being first.
     preloads = [path for path in re.split("[: ]", os.environ.get("LD_PRELOAD", "")) if path not in ("", library)]

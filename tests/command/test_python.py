@@ -129,12 +129,28 @@ def test_there_is_an_argument_for_each_option_of_the_command(box, python):
     assert arguments.upper().split() == options
 
 
-def test_when_active_it_does_nothing_and_warns_of_settings_that_it_cannot_change(box, python):
-    code = "import os, shmspill; print('ran'); shmspill.activate(names='a'); print(os.getenv('SHMSPILL_NAMES'))"
-    same = box.ok(python, "-c", code, env={**PRELOAD, "SHMSPILL_NAMES": "a"})
-    assert (same.stdout, same.stderr) == ("ran\na\n", "")
-    other = box.ok(python, "-c", code, env=PRELOAD)
-    assert other.stdout == "ran\nNone\n" and "active already and keeps its settings" in other.stderr
+def test_when_active_with_the_same_settings_it_does_nothing(box, python):
+    code = "import shmspill; print('ran'); shmspill.activate(names='a')"
+    done = box.ok(python, "-c", code, env={**PRELOAD, "SHMSPILL_NAMES": "a"})
+    assert (done.stdout, done.stderr) == ("ran\n", "")
+
+
+def test_names_apply_under_run(box, python):
+    save = "open('/dev/shm/saved', 'wb').write(bytes(80 << 20))"
+    under_run = COMMAND, "run", "--", python, "-W", "error", "-c"
+    assert "No space left" in box.fails(*under_run, f"import shmspill; shmspill.activate(); {save}")
+    box.shm("64m")
+    assert box.ok(*under_run, f"import shmspill; shmspill.activate(names='saved'); {save}").stderr == ""
+
+
+@pytest.mark.parametrize(
+    "before, reason, kept",
+    [("log = open('log', 'w')", "is open for writing", "None"), ("shmspill.activate(names='b')", "restarted once", "b")],
+)
+def test_when_active_a_restart_that_is_not_safe_is_only_a_warning(box, python, before, reason, kept):
+    code = f"import os, shmspill; {before}; shmspill.activate(names='a'); print(os.getenv('SHMSPILL_NAMES'))"
+    done = box.ok(python, "-c", code, env=PRELOAD)
+    assert done.stdout == f"{kept}\n" and "active already and keeps its settings" in done.stderr and reason in done.stderr
 
 
 def test_is_active_believes_the_loader_and_not_the_variable(box, python):
