@@ -22,5 +22,10 @@ def diagnose(box: Box, log: str | bytes) -> Report:
     return doctor(box, "--log", box.tmp / "job.log")
 
 
+def said(report: Report, *levels: str) -> str:
+    """The findings of these levels, one on each line."""
+    return "\n".join(f"{each['message']} -> {each['remedy']}" for each in report["findings"] if each["level"] in levels)
+
+
 def checks(report: Report) -> set[str]:
     return {each["check"] for each in report["findings"]} - {"transports"}
