@@ -1,5 +1,6 @@
 """shmspill run and path."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -32,8 +33,8 @@ def test_run_replaces_a_library_that_cannot_be_loaded(box, stale):
 
 
 def test_run_keeps_another_copy_of_the_library_and_makes_its_path_absolute(box):
-    copy = shutil.copy(LIBRARY, box.tmp)
-    for given in copy, "./libshmspill.so":
+    copy = shutil.copy(LIBRARY, box.tmp / "fix.so")
+    for given in copy, "./fix.so":
         done = box.ok(COMMAND, "run", "env", "--chdir=/", "printenv", "LD_PRELOAD", env={"LD_PRELOAD": given})
         assert (done.stdout, done.stderr) == (f"{copy}\n", "")
 
@@ -69,6 +70,23 @@ def test_options_set_their_variables_over_the_environment(box):
 def test_run_names_a_mistake_in_the_settings_and_goes_on(box, options, env, mistake):
     done = box.ok(COMMAND, "run", *options, "echo", "ran", env=env)
     assert done.stdout == "ran\n" and [mistake in line for line in done.stderr.splitlines()] == [True] * bool(mistake)
+
+
+@pytest.mark.parametrize("flag, is_static", [("-static", True), ("-static-pie", True), ("-pie", False)])
+def test_run_says_when_a_program_is_static_and_still_runs_it(box, flag, is_static):
+    (box.tmp / "main.c").write_text("int main(void) { return 7; }")
+    box.ok("cc", flag, "main.c", "-o", "program")
+    (box.tmp / "script").write_text(f"#! {box.tmp}/program -x\n")
+    (box.tmp / "script").chmod(0o755)
+    for command in "./program", "program", "script":
+        done = box.run(COMMAND, "run", command, env={"PATH": f"/usr/bin:{box.tmp}"})
+        assert (done.returncode, "program is static, and cannot load" in done.stderr) == (7, is_static)
+
+
+def test_run_does_not_take_the_loader_for_a_static_program(box):
+    loader = re.search(r"/\S+/ld-linux\S+", Path("/proc/self/maps").read_text())[0]
+    done = box.ok(COMMAND, "run", loader, "/bin/cat", "/proc/self/maps")
+    assert "libshmspill" in done.stdout and done.stderr == ""
 
 
 def test_run_becomes_the_command_and_leaves_its_arguments_alone(box):

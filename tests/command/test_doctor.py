@@ -2,17 +2,15 @@
 
 import errno
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
-from harness import COMMAND, MIB, sandbox
+from harness import COMMAND, LIBRARY, MIB, sandbox
 from harness.box import PRELOAD, SHM
-from harness.doctor import checks, doctor
+from harness.doctor import checks, doctor, said
 from harness.system import refusing
-
-
-def said(report, *levels):
-    return "\n".join(f"{each['message']} -> {each['remedy']}" for each in report["findings"] if each["level"] in levels)
 
 
 def test_a_stock_container_fits_on_a_screen(box):
@@ -90,7 +88,7 @@ def test_a_dev_shm_without_free_inodes_is_full_too(box):
 @pytest.mark.parametrize(
     "env, claim",
     [
-        (PRELOAD, "other files need SHMSPILL_NAMES='**'"),
+        (PRELOAD, "saved files spill only if they are listed"),
         ({**PRELOAD, "SHMSPILL_NAMES": "mine*"}, "listed names"),
         (ALL_NAMES, "every file in /dev/shm but semaphores."),
         ({**PRELOAD, "SHMSPILL_NAMES": "**,!mine*"}, "excluded names"),
@@ -108,6 +106,19 @@ def test_a_library_that_did_not_load_is_a_warning(box):
     assert report["works"] and "/nowhere/libshmspill.so, which cannot be loaded" in said(report, "warning")
 
 
+def test_it_knows_the_library_under_any_name_and_from_the_systems_list(box):
+    def is_known(**env):
+        return "once the library is preloaded" not in doctor(box, env=env)["summary"]
+
+    copy = shutil.copy(LIBRARY, box.tmp / "fix.so")
+    assert is_known(LD_PRELOAD=copy) and not is_known(LD_PRELOAD="libm.so.6")
+    sandbox.mount("etc", "/etc", "tmpfs")
+    Path("/etc/ld.so.preload").write_text(f"# {copy}\n")
+    assert not is_known()
+    Path("/etc/ld.so.preload").write_text(f"{copy}\n")
+    assert is_known()
+
+
 def test_wrong_and_misspelt_settings(box):
     env = {
         "SHMSPILL_MINFREE": 1,
@@ -117,26 +128,5 @@ def test_wrong_and_misspelt_settings(box):
         "SHELL": "sh",
     }
     warned = said(doctor(box, env=env), "warning").splitlines()
-    assert len(warned) == 4 and 'SHMSPILL_MODE="some\\u{1b}times" is not valid' in warned[0]
-    assert sorted(line.split()[-1] for line in warned[1:]) == ["SHMSPILL_DIR?", "SHMSPILL_LOG?", "SHMSPILL_MIN_FREE?"]
-
-
-def test_nccl_settings_in_the_environment_and_in_its_file(box):
-    (box.tmp / ".nccl.conf").write_text("# NCCL_SHM_DISABLE=1\r\nNCCL_P2P_DISABLE=1\r\nNCCL_IB_DISABLE=1\r\n")
-    warned = said(doctor(box, env={"NCCL_IB_DISABLE": 0}), "warning")
-    assert "NCCL_P2P_DISABLE=1" in warned and ".nccl.conf" in warned and len(warned.splitlines()) == 1
-    warned = said(doctor(box, env={"NCCL_SHM_DISABLE": 1, "NCCL_CONF_FILE": "/dev/null"}), "warning")
-    assert "NCCL_SHM_DISABLE=1" in warned and "the environment" in warned and len(warned.splitlines()) == 1
-
-
-def test_nccl_settings_are_read_as_nccl_reads_them(box):
-    env = {"NCCL_SHM_DISABLE": "0x1", "NCCL_P2P_DISABLE": 2, "NCCL_P2P_LEVEL": "LOC", "NCCL_NET": "Socket"}
-    warned = [line.split(":")[0] for line in said(doctor(box, env=env), "warning").splitlines()]
-    assert warned == ["NCCL_SHM_DISABLE=0x1", "NCCL_P2P_LEVEL=LOC", "NCCL_NET=Socket"]
-
-
-@pytest.mark.parametrize(
-    "value, matches", [("l", 1), ("eth0,lo", 1), ("=lo", 1), ("^docker", 1), ("eth0", 0), ("=l", 0)]
-)
-def test_an_interface_name_that_matches_nothing(box, value, matches):
-    assert ("matches no interface" in said(doctor(box, env={"NCCL_SOCKET_IFNAME": value}), "warning")) != matches
+    assert 'SHMSPILL_MODE="some\\u{1b}times" is not valid' in warned.pop(1)
+    assert sorted(line.split()[-1] for line in warned) == ["SHMSPILL_DIR?", "SHMSPILL_LOG?", "SHMSPILL_MIN_FREE?"]

@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use std::{env, process};
 
 const NAME: &str = "libshmspill.so";
+/// Only our library exports this, whatever its file is called.
+pub const SYMBOL: &str = "shmspill_copy";
 const EMBEDDED: &[u8] = include_bytes!(env!("LIBRARY"));
 
 /// The absolute path of a library that can be preloaded.
@@ -27,10 +29,46 @@ pub fn path() -> Result<PathBuf> {
         .map(|cache| cache.join("shmspill"))
         .into_iter()
         .chain([env::temp_dir().join(&own), Path::new("/var/tmp").join(&own)]);
+    with_first_usable(folders, unpack)
+}
+
+/// A library that can be preloaded, and that leaves no file behind.
+pub struct Temporary {
+    /// Its absolute path.
+    pub path: PathBuf,
+    /// The folder that was made for it, unless it is installed.
+    folder: Option<PathBuf>,
+}
+
+impl Temporary {
+    /// Finds the installed library, or else unpacks it into a new folder.
+    pub fn new() -> Result<Self> {
+        if let Some(path) = installed() {
+            return Ok(Self { path, folder: None });
+        }
+        let name = format!("shmspill-{:x}", RandomState::new().hash_one(()));
+        let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir());
+        let parents = [env::temp_dir(), "/var/tmp".into()].into_iter().chain(cache);
+        with_first_usable(parents.map(|parent| parent.join(&name)), |folder| {
+            DirBuilder::new().mode(0o755).create(folder)?;
+            let mut made = Self { path: PathBuf::new(), folder: Some(folder.into()) };
+            made.path = unpack(folder)?;
+            Ok(made)
+        })
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let _ = self.folder.as_ref().map(fs::remove_dir_all);
+    }
+}
+
+fn with_first_usable<T>(folders: impl Iterator<Item = PathBuf>, attempt: impl Fn(&Path) -> Result<T>) -> Result<T> {
     let mut problems = String::new();
     for folder in folders {
-        match unpack(&folder) {
-            Ok(path) => return Ok(path),
+        match attempt(&folder) {
+            Ok(done) => return Ok(done),
             Err(error) => problems += &format!("\n  {}: {error:#}", shown(&folder)),
         }
     }

@@ -1,5 +1,6 @@
 //! The `shmspill` command.
 
+mod binary;
 mod clean;
 mod doctor;
 mod enable;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use libloading::os::unix::{Library, RTLD_LAZY};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::{env, fs, path};
 
 /// The entries of this process's `LD_PRELOAD`.
@@ -26,8 +27,7 @@ impl Preload {
         let entries = entries.map(|entry| OsStr::from_bytes(entry).to_owned());
         let (stale, working) = entries.partition(|entry| has_our_name(entry) && !is_loaded(entry));
         let list = fs::read(LIST).unwrap_or_default();
-        let listed =
-            preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| has_our_name(entry) && is_loaded(entry));
+        let listed = preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| is_ours(entry));
         Self { working, stale, listed: listed.map(OsStr::to_owned) }
     }
 
@@ -37,28 +37,40 @@ impl Preload {
     }
 
     fn is_in_variable(&self) -> bool {
-        self.working.iter().any(|entry| has_our_name(entry))
+        self.working.iter().any(|entry| is_ours(entry))
     }
 
-    /// The value for a job. The library goes last, since sanitizers insist on being first.
-    pub fn with_library(&self) -> Result<OsString> {
+    /// The value for a job, with the library that `find` gives if this process has none. It goes last, since
+    /// sanitizers insist on being first.
+    pub fn with_library(&self, find: impl FnOnce() -> Result<PathBuf>) -> Result<OsString> {
         let mut entries: Vec<_> = self.working.iter().map(|entry| anchored(entry).unwrap_or(entry.clone())).collect();
         if !self.is_in_variable() {
             // The loader takes a file once, however often it is named.
-            entries.push(self.listed.clone().map_or_else(|| library::path().map(OsString::from), Ok)?);
+            entries.push(self.listed.clone().map_or_else(|| find().map(OsString::from), Ok)?);
         }
         Ok(entries.join(OsStr::new(":")))
     }
 }
 
+/// The library that `entry` names, if this process has it.
+fn loaded(entry: &OsStr) -> Option<Library> {
+    // SAFETY: with RTLD_NOLOAD nothing is loaded, so no code runs.
+    unsafe { Library::open(Some(entry), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
+}
+
 /// Whether this process has the library that `entry` names.
 pub fn is_loaded(entry: &OsStr) -> bool {
-    // SAFETY: with RTLD_NOLOAD nothing is loaded, so no code runs.
-    unsafe { Library::open(Some(entry), RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
+    loaded(entry).is_some()
+}
+
+/// Whether it has, and that library is ours.
+fn is_ours(entry: &OsStr) -> bool {
+    // SAFETY: the symbol is only looked for.
+    loaded(entry).is_some_and(|it| has_our_name(entry) || unsafe { it.get::<*const u8>(library::SYMBOL) }.is_ok())
 }
 
 /// Our entry as an absolute path: a relative one stops working when the job changes its folder.
 fn anchored(entry: &OsStr) -> Option<OsString> {
-    let is_path = has_our_name(entry) && entry.as_bytes().contains(&b'/');
+    let is_path = is_ours(entry) && entry.as_bytes().contains(&b'/');
     path::absolute(entry).ok().filter(|path| is_path && library::can_be_preloaded(path)).map(OsString::from)
 }

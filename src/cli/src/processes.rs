@@ -68,16 +68,27 @@ pub struct Scan {
     pub hidden_users: Vec<u32>,
 }
 
-/// Finds the other processes that hold a file whose path `is_wanted`.
-pub fn scan(is_wanted: impl Fn(&[u8]) -> bool) -> Scan {
+/// Every other process: its pid, its folder in `/proc`, and its arguments, separated by spaces.
+pub fn others() -> impl Iterator<Item = (u32, PathBuf, String)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut pids: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     pids.sort_unstable();
-    let mut scan = Scan::default();
-    for pid in pids.into_iter().filter(|&pid| pid != std::process::id()) {
+    pids.into_iter().filter(|&pid| pid != std::process::id()).map(|pid| {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let arguments = fs::read(folder.join("cmdline")).unwrap_or_default();
-        let command = String::from_utf8_lossy(&arguments).replace('\0', " ").trim_end().to_owned();
+        (pid, folder, String::from_utf8_lossy(&arguments).replace('\0', " ").trim_end().to_owned())
+    })
+}
+
+/// The files that a process has mapped, under the kernel's names for them.
+pub fn mapped_files(process: &Path) -> io::Result<BTreeMap<FileId, Held>> {
+    Ok(mapped(&fs::read(process.join("maps"))?, &|path| path.starts_with(b"/")))
+}
+
+/// Finds the other processes that hold a file whose path `is_wanted`.
+pub fn scan(is_wanted: impl Fn(&[u8]) -> bool) -> Scan {
+    let mut scan = Scan::default();
+    for (pid, folder, command) in others() {
         match files_of(&folder, &is_wanted) {
             Ok(files) if !files.is_empty() => scan.holders.push(Process { pid, command, files }),
             // Kernel threads and zombies have no arguments, and no files to hide.

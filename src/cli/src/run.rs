@@ -3,14 +3,18 @@
 use crate::mistakes::{self, Finding};
 use crate::output::shown;
 use crate::preload::Preload;
+use crate::{binary, library};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
 use spill::command::{VARIABLES, Variable};
-use std::ffi::OsString;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 /// The settings, and the command to run with them.
@@ -59,15 +63,30 @@ impl FromArgMatches for Options {
     }
 }
 
+/// The file that `exec` will run.
+fn locate(program: &OsStr) -> Option<PathBuf> {
+    if program.as_bytes().contains(&b'/') {
+        return Some(program.into());
+    }
+    let is_executable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
+}
+
 /// Returns only if the command could not be started.
 pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     let preload = Preload::read();
-    let value = preload.with_library()?;
+    let value = preload.with_library(library::path)?;
     for entry in &preload.stale {
         eprintln!("shmspill: LD_PRELOAD has {}, which cannot be loaded; using {}", shown(entry), shown(&value));
     }
     for Finding { message, remedy, .. } in mistakes::in_environment(&options.0) {
         eprintln!("shmspill: {message}; {remedy}");
+    }
+    if let Some(program) = locate(&command[0]).map(binary::interpreter_or_itself).filter(|it| binary::is_static(it)) {
+        eprintln!(
+            "shmspill: {} is static, and cannot load the library. Only the dynamically linked programs that it starts will",
+            shown(program)
+        );
     }
     let error = Command::new(&command[0]).args(&command[1..]).envs(options.0).env("LD_PRELOAD", value).exec();
     eprintln!("shmspill: cannot run {}: {error}", shown(&command[0]));

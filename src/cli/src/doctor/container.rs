@@ -1,5 +1,6 @@
 //! Examining the container that `doctor` runs in.
 
+use super::names::{self, Names};
 use super::report::{Level, Report};
 use super::room::{self, Room};
 use super::{nccl, trial};
@@ -18,13 +19,17 @@ pub fn examine() -> Report {
     let room = room::examine(&mut report);
     memory(&mut report);
     variables(&mut report);
-    let works = spills_now.is_some() && backings(&mut report);
     let is_preloaded = preload(&mut report);
+    let names = names::examine(&mut report, is_preloaded);
+    let works = spills_now.is_some() && backings(&mut report);
     nccl::examine(&mut report);
     report.works = Some(works);
     let works_if = if is_preloaded { "Spilling works" } else { "Spilling will work, once the library is preloaded," };
     report.summary = match room {
+        _ if spills_now.is_none() => "Nothing can spill here, but shm_open and sem_open get a folder in /tmp.".into(),
         _ if !works => "Spilling cannot work in this container.".into(),
+        _ if names == Names::Lost => "Spilling can work, but names that had spilled have lost their memory.".into(),
+        _ if names == Names::SeenAsLinks => "Names have spilled, and some processes see only links there.".into(),
         _ if settings().mode == Switch::Off => "Spilling can work in this container, but it is turned off.".into(),
         Room::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
         Room::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),
@@ -43,11 +48,12 @@ fn what_spills() -> String {
         return format!("every file in /dev/shm but semaphores{except}");
     }
     let also = if listed.is_empty() { "" } else { ", listed names" };
-    let rest = if excluded.is_empty() { "; other files need SHMSPILL_NAMES='**'" } else { ", but for excluded names" };
+    let rest =
+        if excluded.is_empty() { "; saved files spill only if they are listed" } else { ", but for excluded names" };
     format!("known programs{also} and other shared memory{rest}")
 }
 
-/// Whether `LD_PRELOAD` has a library that loads.
+/// Whether this process has the library, from `LD_PRELOAD` or `/etc/ld.so.preload`.
 fn preload(report: &mut Report) -> bool {
     let preload = Preload::read();
     let remedy =
@@ -61,7 +67,7 @@ fn preload(report: &mut Report) -> bool {
         );
     }
     if !preload.has_library() && preload.stale.is_empty() {
-        report.add(Level::Note, "preload", "LD_PRELOAD does not have the library here".into(), remedy);
+        report.add(Level::Note, "preload", "the library is not preloaded here".into(), remedy);
     }
     preload.has_library()
 }

@@ -2,6 +2,7 @@
 
 mod container;
 mod log;
+mod names;
 mod nccl;
 mod report;
 mod room;

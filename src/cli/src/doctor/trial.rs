@@ -3,10 +3,10 @@
 
 use crate::output::shown;
 use crate::preload::Preload;
-use crate::raw;
+use crate::{library, raw};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use spill::command::{VARIABLES, Variable, settings};
+use spill::command::{TRIAL, VARIABLES, Variable, settings};
 use std::ffi::{CStr, OsStr, c_int, c_uint, c_void};
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -34,7 +34,11 @@ pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
     for name in VARIABLES.iter().map(Variable::name).filter(|&name| name != "SHMSPILL_HUGEPAGES") {
         command.env_remove(name);
     }
-    command.arg("trial").env("LD_PRELOAD", Preload::read().with_library()?).env("SHMSPILL_MODE", "always");
+    let mut temporary = None;
+    let preload = Preload::read().with_library(|| Ok(temporary.insert(library::Temporary::new()?).path.clone()))?;
+    command.arg("trial").env("LD_PRELOAD", preload).env("SHMSPILL_MODE", "always");
+    // Neither the library nor CUDA is to remove or store anything.
+    command.env(TRIAL.to_str()?, "1").env("CUDA_CACHE_DISABLE", "1");
     let output = command.envs(folder.map(|folder| ("SHMSPILL_DIR", folder))).output()?;
     if !output.status.success() {
         let said = output.stderr.split(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());

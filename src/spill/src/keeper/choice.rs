@@ -3,6 +3,7 @@
 use super::{KeeperDir, dead_names, signpost, spawn};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
+use crate::process::settings;
 use crate::sys::{BackOff, ChildNamespace};
 use crate::{Errno, Result, shm, sys};
 use core::sync::atomic::{
@@ -102,7 +103,9 @@ fn find_or_start() -> Result<Chosen> {
     if let Some(chosen) = find(scope) {
         return Ok(chosen);
     }
-    if let Ok(lock) = &lock {
+    if let Ok(lock) = &lock
+        && !settings::is_trial()
+    {
         dead_names::remove_before_start(lock, scope)?;
     }
     let dir = spawn::start(scope)?;
@@ -133,5 +136,6 @@ fn container(pid_namespace: u64) -> Result<Hash> {
             hash = hash.number(resource as u64).number(limit);
         }
     }
-    Ok(hash)
+    // A trial has a keeper of its own, so that it does not replace the signpost of a dead one.
+    Ok(if settings::is_trial() { hash.bytes(b"trial") } else { hash })
 }

@@ -2,6 +2,7 @@
 
 use crate::policy::settings::{DEFAULTS, INERT, Settings, VARIABLES};
 use crate::sys;
+use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceRef;
 
@@ -26,6 +27,14 @@ pub fn glance() {
     for (is_set, name) in [(&LISTS_NAMES, c"SHMSPILL_NAMES"), (&HAS_FOLDERS, c"SHMSPILL_DIR")] {
         is_set.store(sys::with_variable(name, |value| !value.is_empty()), Relaxed);
     }
+}
+
+/// The variable with which `shmspill doctor` marks the processes that try a backing.
+pub const TRIAL: &CStr = c"_SHMSPILL_TRIAL";
+
+/// Whether this is such a process. It must leave what it finds as it is, since dead names are evidence.
+pub fn is_trial() -> bool {
+    sys::with_variable(TRIAL, |value| !value.is_empty())
 }
 
 /// This process's settings, read at the first need. Threads that race each read their own copy.

@@ -10,7 +10,7 @@ pub use crate::format::Spilled;
 pub use crate::policy::placement::Stay;
 pub use crate::policy::settings::values::trim;
 pub use crate::policy::settings::{Mistake, Settings, Switch, VARIABLES, Variable};
-pub use crate::process::settings::get as settings;
+pub use crate::process::settings::{TRIAL, get as settings};
 pub use crate::sys::Memory;
 pub use crate::sys::text::{Escaped, Size};
 

@@ -71,6 +71,9 @@ pub fn to_make_room() -> bool {
 
 #[inline(never)]
 fn configured_folders() -> bool {
+    if settings::is_trial() {
+        return false;
+    }
     let (start, is_first) = (sys::now(), !HAS_SWEPT.swap(true, Relaxed));
     IS_CROWDED.store(false, Relaxed);
     let mut found = false;

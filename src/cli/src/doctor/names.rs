@@ -1,0 +1,95 @@
+//! The names that have spilled: whether their memory is there, and whether every process sees it.
+
+use super::report::{Level, Report};
+use crate::output::shown;
+use crate::processes::{self, FileId};
+use crate::{binary, library, raw};
+use spill::command::{self, Medium, NamedSegment, State};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// How many names or processes a finding lists.
+const MAX_LISTED: usize = 8;
+/// Our library is far smaller, even with debugging information. Larger files are not worth opening.
+const MAX_LIBRARY: u64 = 32 << 20;
+
+/// The worst that was found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Names {
+    /// Nothing.
+    Well,
+    /// A process without the library can reach a spilled name.
+    SeenAsLinks,
+    /// A name has lost its memory.
+    Lost,
+}
+
+/// Warns of both. `is_preloaded` says whether this command has the library.
+pub fn examine(report: &mut Report, is_preloaded: bool) -> Names {
+    let (lost, kept): (Vec<_>, Vec<_>) = command::named_segments().into_iter().partition(|it| it.state == State::Dead);
+    let mut worst = Names::Well;
+    if !kept.is_empty() {
+        let mut lacking = processes_without_library();
+        lacking.extend((!is_preloaded).then(|| "this command".into()));
+        if !lacking.is_empty() {
+            let message = format!("{} spilled, and these lack the library: {}", names_of(&kept), listed(lacking));
+            let remedy = "to them a spilled name is a link, so their shm_open fails and their cp -r, mv and tar lose the \
+                          bytes. Run `shmspill enable` and restart them, or set LD_PRELOAD for the whole container";
+            report.add(Level::Warning, "partly-preloaded", message, remedy);
+            worst = Names::SeenAsLinks;
+        }
+    }
+    let (of_keepers, of_folders): (Vec<_>, Vec<_>) = lost.into_iter().partition(|it| it.medium == Some(Medium::Memfd));
+    for (names, cause, care) in [
+        (of_keepers, "their keeper has ended", "keep a container that uses them running, and spare shmspill-keeper"),
+        (of_folders, "their spill file was removed", "leave the files in SHMSPILL_DIR alone"),
+    ] {
+        if !names.is_empty() {
+            let message = format!("these have lost their memory, since {cause}: {}", names_of(&names));
+            let remedy = format!("restart what made them; `shmspill clean` removes the names. From now on, {care}");
+            report.add(Level::Warning, "lost-names", message, remedy);
+            worst = Names::Lost;
+        }
+    }
+    worst
+}
+
+fn names_of(segments: &[NamedSegment]) -> String {
+    listed(segments.iter().map(|segment| shown(OsStr::from_bytes(&segment.name))).collect())
+}
+
+fn listed(mut items: Vec<String>) -> String {
+    let rest = items.split_off(items.len().min(MAX_LISTED));
+    items.join(", ") + &if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) }
+}
+
+/// The other processes that have this `/dev/shm`, and can be seen not to have the library.
+fn processes_without_library() -> Vec<String> {
+    let shm_under = |root: &Path| raw::stat(&root.join("dev/shm")).map(|shm| (shm.st_dev, shm.st_ino));
+    let (own_shm, mut known) = (shm_under(Path::new("/")), BTreeMap::<FileId, bool>::new());
+    let mut lacking = Vec::new();
+    for (pid, folder, command) in processes::others() {
+        let root = folder.join("root");
+        let Ok(files) = processes::mapped_files(&folder) else { continue };
+        let has_library =
+            files.iter().any(|(&id, file)| *known.entry(id).or_insert_with(|| is_our_library(&root, &file.path)));
+        // An init such as tini uses no files, and could not be given the library.
+        let is_bare_init = || pid == 1 && binary::is_static(&folder.join("exe"));
+        if !files.is_empty() && !has_library && shm_under(&root) == own_shm && !is_bare_init() {
+            lacking.push(format!("pid {pid} ({})", shown(command.split(' ').next().unwrap_or_default())));
+        }
+    }
+    lacking
+}
+
+/// The name counts too, since an upgrade may have replaced the file.
+fn is_our_library(root: &Path, path: &Path) -> bool {
+    let Ok(relative) = path.strip_prefix("/") else { return false };
+    let file = root.join(relative);
+    // Opening a spilled name would make this container one of its keepers.
+    let may_be_library =
+        || !path.starts_with("/dev") && raw::stat(&file).is_some_and(|about| (about.st_size as u64) < MAX_LIBRARY);
+    library::has_our_name(path.as_os_str()) || may_be_library() && binary::exports(&file, library::SYMBOL)
+}
