@@ -12,6 +12,7 @@ import pytest
 from harness import COMMAND, MIB, nccl, sandbox
 from harness.box import SHM
 from harness.doctor import checks, diagnose
+from harness.system import with_own_tmpfs
 
 
 @pytest.fixture(
@@ -33,13 +34,23 @@ def test_the_logs_of_real_semaphores(box):
     assert checks(report) == {"out-of-room"} and "semaphores never spill" in report["findings"][0]["remedy"]
     box.shm("64m", sandbox.READ_ONLY)
     report = diagnose(box, box.fails(*make_a_lock))
-    assert checks(report) == {"other-error"} and "writable tmpfs" in report["findings"][0]["remedy"]
+    assert checks(report) == {"no-dev-shm"} and "shmspill run" in report["findings"][0]["remedy"]
+    box.ok(COMMAND, "run", "--", *with_own_tmpfs("/tmp"), *make_a_lock, privileged=True)
+
+
+def test_the_log_of_a_real_peer_without_the_library(box):
+    box.peer().make("frames", size=100 * MIB)
+    attach = "from multiprocessing.shared_memory import SharedMemory; SharedMemory('frames')"
+    (finding,) = diagnose(box, box.fails(sys.executable, "-c", attach))["findings"]
+    assert finding["check"] == "other-error" and "preload the whole container" in finding["remedy"]
 
 
 def test_a_copy_that_does_not_fit_is_told_which_setting_it_needs(box):
     box.ok("truncate", "--size=80M", "data")
     (finding,) = diagnose(box, box.fails("cp", "--sparse=never", "data", SHM))["findings"]
-    assert finding["check"] == "out-of-room" and finding["remedy"].startswith("set SHMSPILL_NAMES='**'")
+    assert finding["check"] == "out-of-room" and "SHMSPILL_NAMES='data'" in finding["remedy"]
+    box.shm("64m")
+    box.ok(COMMAND, "run", "--names=data", "cp", "--sparse=never", "data", SHM)
 
 
 WARN = "node1:41:57 [0] misc/shmutils.cc:{} NCCL WARN "

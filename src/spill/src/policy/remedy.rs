@@ -45,7 +45,7 @@ impl<'a> Remedy<'a> {
 
 /// Matches the first part of the path, and all below it. The next run may have another pid, step or random
 /// letters in the name, so the glob keeps only the plain words at its start.
-fn glob_for(path: &[u8], is_private: bool) -> Text<64> {
+pub fn glob_for(path: &[u8], is_private: bool) -> Text<64> {
     let first = split_once(path, b'/').map_or(path, |(folder, _)| folder);
     let is_separator = |byte: &u8| b"._-".contains(byte);
     let is_plain = |word: &&[u8]| {

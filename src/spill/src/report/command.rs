@@ -8,6 +8,7 @@ pub use crate::backing::Medium;
 pub use crate::backing::folder::Unfit;
 pub use crate::format::Spilled;
 pub use crate::policy::placement::Stay;
+pub use crate::policy::remedy::glob_for;
 pub use crate::policy::settings::values::trim;
 pub use crate::policy::settings::{Mistake, Settings, Switch, VARIABLES, Variable};
 pub use crate::process::settings::{TRIAL, get as settings};
@@ -15,6 +16,7 @@ pub use crate::sys::Memory;
 pub use crate::sys::text::{Escaped, Size};
 
 use crate::backing::folder;
+use crate::policy::families::{self, CreatedBy};
 use crate::policy::placement;
 use crate::shm::room;
 
@@ -36,6 +38,16 @@ pub fn examine_shm() -> crate::Result<Shm> {
         used: room.total.saturating_sub(room.free),
         stays: placement::at_creation(settings(), placement::Listing::default(), room).err(),
     })
+}
+
+/// Whether a known program gives this name to `shm_open`.
+pub fn is_known_segment(name: &[u8]) -> bool {
+    families::find(name, CreatedBy::ShmOpen).is_some()
+}
+
+/// Whether a known program opens this path from `/dev/shm`.
+pub fn is_known_file(path: &[u8]) -> bool {
+    families::find(path, CreatedBy::OpenReadWrite).is_some()
 }
 
 /// What a `SHMSPILL_DIR` folder is, if it can take segments.

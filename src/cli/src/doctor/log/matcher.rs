@@ -1,12 +1,14 @@
 //! Finding the symptoms in a log's lines, some of which mean something only after another line.
 
+use super::calls::{Calls, ERRORS, Error, FailedCall, Object};
 use super::lines::{Line, REACH};
-use super::pinning::{NCCL_VERSION, Pinning};
+use super::pinning::Pinning;
 use super::programs::{self, Program, SIGNATURES};
 use super::search::pattern;
-use super::symptoms::{self, Cause, FRAMES, Frame, OBSTACLES, Obstacle, SYMPTOMS};
+use super::symptoms::{self, Cause, EXACT, FRAMES, Frame, STATEMENTS};
 use crate::output::shown;
 use regex::bytes::Regex;
+use spill::command;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -22,6 +24,8 @@ pub struct Sighting {
     pub cause: Cause,
     /// Who printed it.
     pub program: Program,
+    /// What to put in `SHMSPILL_NAMES`, if the message is about an ordinary file.
+    pub glob: Option<String>,
     /// Where it is.
     pub line_number: u64,
     /// The message, safe to print.
@@ -31,31 +35,39 @@ pub struct Sighting {
 }
 
 /// A table whose first matching row counts.
-struct Table<T>(Vec<(T, Vec<Regex>)>);
+struct Table<T>(Vec<(T, Regex)>);
 
 impl<T: Copy> Table<T> {
-    fn new<'a, P: IntoIterator<Item = &'a str>>(rows: impl Iterator<Item = (T, P)>) -> Self {
-        Self(rows.map(|(value, patterns)| (value, patterns.into_iter().map(pattern).collect())).collect())
+    fn new<'a>(rows: impl IntoIterator<Item = (T, &'a str)>) -> Self {
+        Self(rows.into_iter().map(|(value, wording)| (value, pattern(&symptoms::expand(wording)))).collect())
     }
 
     fn find(&self, text: &[u8]) -> Option<T> {
-        self.0.iter().find(|(_, patterns)| patterns.iter().all(|each| each.is_match(text))).map(|(value, _)| *value)
+        self.0.iter().find(|(_, pattern)| pattern.is_match(text)).map(|(value, _)| *value)
     }
+}
+
+/// What one message means.
+struct Meaning {
+    cause: Cause,
+    program: Program,
+    glob: Option<String>,
 }
 
 /// Takes a log line by line.
 pub struct Matcher {
     /// Anything worth a closer look. Most lines meet only this.
     clue: Regex,
-    symptoms: Table<Cause>,
+    exact: Table<Cause>,
+    calls: Calls,
+    statements: Table<Cause>,
     programs: Table<Program>,
-    obstacles: Table<Obstacle>,
     frames: Table<&'static Frame>,
     bare_error: Regex,
-    no_space: Regex,
-    no_such_file: Regex,
     /// The last frame, and its line's number, until its error comes.
     frame: Option<(&'static Frame, u64)>,
+    /// How far the last piece of a long line was examined into the next one.
+    read_ahead: usize,
     pinning: Pinning,
     sightings: Vec<Sighting>,
 }
@@ -63,20 +75,18 @@ pub struct Matcher {
 impl Matcher {
     /// Compiles the tables.
     pub fn new() -> Self {
-        let mut clues: Vec<_> = SYMPTOMS.iter().map(|(_, patterns)| patterns[0]).collect();
-        clues.extend(FRAMES.iter().map(|frame| frame.pattern).chain([symptoms::BARE_ERROR, NCCL_VERSION]));
-        clues.sort_unstable();
-        clues.dedup();
+        let others = ERRORS.iter().map(|&(_, words)| words).chain(FRAMES.iter().map(|frame| frame.pattern));
+        let clues = others.chain([symptoms::CLUES, symptoms::BARE_ERROR]).map(|clue| format!("(?:{clue})"));
         Self {
-            clue: pattern(&clues.join("|")),
-            symptoms: Table::new(SYMPTOMS.iter().map(|(cause, patterns)| (*cause, patterns.iter().copied()))),
-            programs: Table::new(SIGNATURES.iter().map(|&(program, words)| (program, [words]))),
-            obstacles: Table::new(OBSTACLES.iter().map(|&(obstacle, words)| (obstacle, [words]))),
-            frames: Table::new(FRAMES.iter().map(|frame| (frame, [frame.pattern]))),
+            clue: pattern(&clues.collect::<Vec<_>>().join("|")),
+            exact: Table::new(EXACT.iter().copied()),
+            calls: Calls::new(),
+            statements: Table::new(STATEMENTS.iter().copied()),
+            programs: Table::new(SIGNATURES.iter().copied()),
+            frames: Table::new(FRAMES.iter().map(|frame| (frame, frame.pattern))),
             bare_error: pattern(symptoms::BARE_ERROR),
-            no_space: pattern(symptoms::NO_SPACE),
-            no_such_file: pattern(symptoms::NO_SUCH_FILE),
             frame: None,
+            read_ahead: 0,
             pinning: Pinning::new(),
             sightings: Vec::new(),
         }
@@ -84,60 +94,95 @@ impl Matcher {
 
     /// Examines the text around each clue, so that words far apart in a long line are not read together.
     pub fn take(&mut self, line: &Line) {
-        let mut from = line.own.start;
+        let mut from = line.own.start + if line.own.start > 0 { self.read_ahead } else { 0 };
+        from = from.min(line.text.len());
         while let Some(clue) = self.clue.find_at(line.text, from).filter(|clue| clue.start() < line.own.end) {
             let (start, end) = (clue.start().saturating_sub(REACH), line.text.len().min(clue.start() + REACH));
-            if let Some((cause, program)) = self.classify(&line.text[start..end], line.number) {
+            if let Some(meaning) = self.classify(&line.text[start..end], line.number) {
                 // Prefixes come first and the message last, so a long line loses its start.
                 let first = end.saturating_sub(MAX_QUOTE).min(clue.start().saturating_sub(MAX_QUOTE / 4));
                 let first = if end - start <= MAX_QUOTE { start } else { first };
-                self.note(cause, program, line.number, &line.text[first..end.min(first + MAX_QUOTE)]);
+                self.note(meaning, line.number, &line.text[first..end.min(first + MAX_QUOTE)]);
             }
             from = end;
         }
+        self.read_ahead = from.saturating_sub(line.own.end);
     }
 
-    fn classify(&mut self, message: &[u8], line_number: u64) -> Option<(Cause, Program)> {
+    fn classify(&mut self, message: &[u8], line_number: u64) -> Option<Meaning> {
         if let Some(frame) = self.frames.find(message) {
             self.frame = Some((frame, line_number));
         }
-        if let Some(cause) = self.pinning.follow(message) {
-            return Some((cause, programs::NCCL));
+        if let Some(cause) = self.pinning.follow(message, line_number) {
+            return Some(Meaning { cause, program: programs::NCCL, glob: None });
         }
         let frame = self.frame.take_if(|_| self.bare_error.is_match(message));
         let frame = frame.filter(|(_, seen)| line_number - seen <= NEARBY).map(|(frame, _)| frame);
-        match self.symptoms.find(message) {
-            Some(cause) => Some((cause, self.programs.find(message).unwrap_or(programs::UNKNOWN))),
-            None => frame.and_then(|frame| Some((self.error_in(frame, message)?, frame.program))),
-        }
+        let program = self.programs.find(message).unwrap_or(programs::UNKNOWN);
+        let by_wording = |table: &Table<Cause>| Some(Meaning { cause: table.find(message)?, program, glob: None });
+        by_wording(&self.exact).or_else(|| match (self.calls.read(message), frame) {
+            (Some(FailedCall { error, .. }), Some(frame)) => Some(error_in(frame, error)),
+            (Some(FailedCall { error, object: Some(object), creates }), _) => error_on(object, error, creates, program),
+            _ => by_wording(&self.statements),
+        })
     }
 
-    fn error_in(&self, frame: &Frame, message: &[u8]) -> Option<Cause> {
-        if self.no_space.is_match(message) {
-            Some(frame.no_space)
-        } else if self.no_such_file.is_match(message) {
-            Some(frame.no_such_file)
-        } else {
-            self.obstacles.find(message).map(Cause::OtherError)
-        }
-    }
-
-    fn note(&mut self, cause: Cause, program: Program, line_number: u64, quote: &[u8]) {
+    fn note(&mut self, Meaning { cause, program, glob }: Meaning, line_number: u64, quote: &[u8]) {
         match self.sightings.iter_mut().find(|seen| (seen.cause, seen.program) == (cause, program)) {
             Some(seen) => seen.count += 1,
             None => {
                 let quote = shown(OsStr::from_bytes(quote.trim_ascii()));
-                self.sightings.push(Sighting { cause, program, line_number, quote, count: 1 });
+                self.sightings.push(Sighting { cause, program, glob, line_number, quote, count: 1 });
             }
         }
     }
 
     /// What the log showed, in the order of first appearance.
     pub fn finish(mut self) -> Vec<Sighting> {
-        if self.pinning.allocates_before_pinning() {
-            let blamed = self.sightings.iter_mut().filter(|seen| seen.cause == Cause::PinnedNothing);
-            blamed.for_each(|seen| seen.cause = Cause::Pinning);
+        for seen in &mut self.sightings {
+            if seen.cause == Cause::PinnedNothing && self.pinning.allocates_before_pinning() {
+                seen.cause = Cause::Pinning;
+            }
+            if seen.program == programs::NCCL && self.pinning.is_rccl {
+                seen.program = programs::RCCL;
+            }
         }
         self.sightings
     }
+}
+
+/// What an error means that comes out of a frame.
+fn error_in(frame: &Frame, error: Error) -> Meaning {
+    let cause = match error {
+        Error::NoSpace => frame.no_space,
+        Error::Missing => frame.no_such_file,
+        Error::Unusable => Cause::NoShm,
+        other => Cause::OtherError(other),
+    };
+    Meaning { cause, program: frame.program, glob: None }
+}
+
+/// What an error on an object means, in a message whose wording is that of `author`.
+fn error_on(object: Object, error: Error, creates: bool, author: Program) -> Option<Meaning> {
+    let cause = match (&object, error) {
+        (Object::Elsewhere, _) => return None,
+        (Object::SharedMemory, Error::NoSpace) => Cause::LikelyOutOfRoom,
+        (_, Error::NoSpace) => Cause::OutOfRoom,
+        (_, Error::Unusable) | (Object::Folder, Error::Missing) => Cause::NoShm,
+        (Object::File(_), Error::Link) => Cause::OtherError(error),
+        // An ordinary file's other errors are the same in any folder.
+        (Object::File(_), _) => return None,
+        (_, Error::Missing) if creates => Cause::NoShm,
+        (_, Error::Missing) => Cause::Removed,
+        (_, other) => Cause::OtherError(other),
+    };
+    // The object decides what a rescue needs: anybody can copy a file whose name is like NCCL's.
+    let (program, glob) = match object {
+        Object::Semaphore => (programs::SEMAPHORE, None),
+        Object::Folder => (programs::FILE_WRITER, None),
+        Object::File(path) => (programs::FILE_WRITER, Some(command::glob_for(&path, false).to_string())),
+        _ if author.is_unknown() => (programs::UNKNOWN, None),
+        _ => (author, None),
+    };
+    Some(Meaning { cause, program, glob })
 }

@@ -1,12 +1,14 @@
 //! `doctor --log`: what went wrong in a job's log.
 //!
-//! [`lines`] cuts the log up, [`matcher`] finds the [`symptoms`] and the [`programs`] that printed
-//! them, and [`verdict`] weighs and words what was found.
+//! [`lines`] cuts the log up, [`matcher`] finds the failed [`calls`], the other [`symptoms`] and the [`programs`]
+//! that printed them, [`verdict`] weighs what was found, and [`remedies`] says what to do.
 
+mod calls;
 mod lines;
 mod matcher;
 mod pinning;
 mod programs;
+mod remedies;
 mod search;
 mod symptoms;
 #[cfg(test)]

@@ -7,12 +7,12 @@ pub enum Need {
     Preload,
     /// The library may be enough, depending on how the program makes its files.
     PreloadFirst,
-    /// The library and `SHMSPILL_NAMES='**'`: the program writes files, or checks the free space.
-    AllNames,
+    /// The library and `SHMSPILL_REPORT_FREE=on`: the program asks for the free space first.
+    ReportFree,
+    /// The library, and the file in `SHMSPILL_NAMES`.
+    Listing,
     /// Real room, since semaphores never spill.
     RealRoom,
-    /// An option of Chrome's own.
-    ChromeOption,
 }
 
 /// Who printed a message.
@@ -28,29 +28,41 @@ const fn rescued(name: &'static str) -> Program {
     Program { name, need: Need::Preload }
 }
 
+/// A program that the library's general rules should cover, though no test shows it for all its uses.
+const fn untested(name: &'static str) -> Program {
+    Program { name, need: Need::PreloadFirst }
+}
+
 /// Anybody who speaks of shared memory, or dies of SIGBUS.
 pub const UNKNOWN: Program = Program { name: "a program", need: Need::PreloadFirst };
-/// Anybody who speaks of `/dev/shm` by its path, and so most likely treats it as a folder.
-pub const FOLDER_USER: Program = Program { need: Need::AllNames, ..UNKNOWN };
+/// Anybody who says that `/dev/shm` is too small, and so has looked at it.
+const SPACE_CHECKER: Program = Program { need: Need::ReportFree, ..UNKNOWN };
+/// Anybody whose call on an ordinary file failed.
+pub const FILE_WRITER: Program = Program { need: Need::Listing, ..UNKNOWN };
 /// NVIDIA's collectives library.
 pub const NCCL: Program = rescued("NCCL");
+/// AMD's port of it, which has the same segment code.
+pub const RCCL: Program = rescued("RCCL");
 /// Python's `multiprocessing`.
 pub const PYTHON: Program = rescued("Python");
 /// joblib's memory-mapped arguments.
 pub const JOBLIB: Program = rescued("joblib");
 /// Boost's shared memory objects.
-pub const BOOST: Program = Program { name: "Boost.Interprocess", need: Need::PreloadFirst };
+pub const BOOST: Program = untested("Boost.Interprocess");
 /// Whoever makes a named semaphore, such as a `multiprocessing.Lock`.
 pub const SEMAPHORE: Program = Program { name: "a semaphore", need: Need::RealRoom };
 
 /// NCCL's other failures, as PyTorch repeats them after "Last error:".
-pub const NCCL_ELSEWHERE: &str = r"Cuda failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
+pub const NCCL_ELSEWHERE: &str = r"(Cuda|HIP) failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
 
 /// Words from each program's own messages; the first match counts. A program's bare name is not
 /// enough: launchers put theirs before other programs' lines, and users put them in paths.
 pub const SIGNATURES: &[(Program, &str)] = &[
     (SEMAPHORE, r"\bsem_open|SemLock|/dev/shm/sem\.|joblib will operate in serial mode"),
-    (NCCL, r"NCCL (WARN|error|failure)|\bnccl-\w|nccl(System|UnhandledCuda)Error|ncclCommInit"),
+    (
+        NCCL,
+        r"[NR]CCL (WARN|error|failure)|(segment|file|extend|memory|map) /dev/shm/nccl-|nccl(System|UnhandledCuda)Error|ncclCommInit",
+    ),
     (NCCL, NCCL_ELSEWHERE),
     (
         rescued("PaddlePaddle"),
@@ -60,15 +72,15 @@ pub const SIGNATURES: &[(Program, &str)] = &[
         rescued("PyTorch"),
         r"/torch_\d|encountered in worker|DataLoader worker|dataloader's workers|items of ancdata|torch_shm_manager",
     ),
-    (rescued("MXNet"), r"/mx_[0-9a-f]|shared_memory (if `timeout`|in system)|cpu_shared_storage_manager"),
-    (rescued("DGL"), r"runtime/shared_mem\.cc"),
+    (untested("MXNet"), r"/mx_[0-9a-f]|shared_memory (if `timeout`|in system)|cpu_shared_storage_manager"),
+    (untested("DGL"), r"runtime/shared_mem\.cc"),
     (rescued("Ray"), r"object.store (is using|size|memory)|\bplasma|store_runner\.cc"),
     (rescued("vLLM"), r"Insufficient space in /dev/shm( for|: )|shm_broadcast\.py"),
     (rescued("SGLang"), r"shared memory for multimodal|/sgl(ang)?[_-](shm|run)"),
     (rescued("Triton"), r"backend_shm_region|shared memory (key '|pool size)|Triton inside docker"),
     (rescued("DALI"), r"Worker data receiving interrupted|nvidia_dali_|dali/core/os/shared_mem"),
     (rescued("DeepSpeed"), r"deepspeed_allreduce_buffer|exits with return code|size might be too small, if running"),
-    (Program { name: "libfabric", need: Need::AllNames }, r"libfabric:|\bsmr_\w+\(\)"),
+    (Program { name: "libfabric", need: Need::ReportFree }, r"libfabric:|\bsmr_\w+\(\)"),
     (rescued("UCX"), r"UCX +(ERROR|WARN)|/ucx_shm_|to write total of \d+ bytes"),
     (
         rescued("Open MPI"),
@@ -77,17 +89,25 @@ pub const SIGNATURES: &[(Program, &str)] = &[
     (rescued("Intel MPI"), r"/Intel_MPI_|KILLED BY SIGNAL: \d"),
     (rescued("MPICH"), r"/mpich_sh|\bMPID[IU]\w*\(\d+\)|APPLICATION TERMINATED WITH THE EXIT STRING|=  +EXIT CODE:"),
     (rescued("PostgreSQL"), r#""/PostgreSQL\.\d|(server|worker) process \(PID \d+\) was terminated"#),
-    (Program { name: "Oracle", need: Need::AllNames }, r"MEMORY_TARGET"),
+    (Program { name: "Oracle", need: Need::ReportFree }, r"MEMORY_TARGET"),
     (JOBLIB, r"joblib_memmapping_folder"),
     (PYTHON, r"/psm_[0-9a-f]|/pym-\d"),
     (
-        Program { name: "Chrome", need: Need::ChromeOption },
-        r"\.(org\.chromium|com\.google\.Chrome)\.|shared_memory_(manager|region_posix|posix)\.cc|(page|tab) crash",
+        rescued("Chromium"),
+        r"\.(org\.chromium|com\.google\.Chrome)\.|shared_memory_(manager|region_posix|posix)\.cc|(page|tab) crash|Renderer process",
     ),
-    (FOLDER_USER, r"/(dev|run)/shm\b"),
+    (untested("Java"), r"java\.lang\.InternalError"),
+    (Program { name: "torch.save", need: Need::Listing }, r"inline_container\.cc|PytorchStreamWriter"),
+    (FILE_WRITER, r": Wrote only \d+ of"),
+    (SPACE_CHECKER, r"/(dev|run)/shm/?($|[^\w/-])"),
 ];
 
 impl Program {
+    /// Whether it is NCCL or its port.
+    pub fn is_nccl(self) -> bool {
+        self == NCCL || self == RCCL
+    }
+
     /// Whether the message did not show who printed it.
     pub fn is_unknown(self) -> bool {
         self.name == UNKNOWN.name

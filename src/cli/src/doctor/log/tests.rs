@@ -10,6 +10,7 @@ const WILL_NOT_PIN: &str = "n:4:5 [0] misc/shmutils.cc:8 NCCL WARN Cuda failure 
 const SYSTEM_ERROR: &str = "DistBackendError: NCCL error in: ProcessGroupNCCL.cpp:19, unhandled system error";
 const WORKER_GONE: &str = "RuntimeError: DataLoader worker (pid(s) 71, 72) exited unexpectedly";
 const NO_SPACE: &str = "OSError: [Errno 28] No space left on device";
+const SAVE_CUT_SHORT: &str = "RuntimeError: [enforce fail at inline_container.cc:603] . unexpected pos 64 vs 0";
 const LOCK: &str = "    SemLock.__init__(self, SEMAPHORE, 1, 1, ctx=ctx)";
 
 fn report(lines: &[&str]) -> Report {
@@ -71,6 +72,7 @@ fn an_error_or_a_plain_statement_proves_a_lack_of_room() {
             ("a program", "Not enough room in /dev/shm. If this is Docker, pass --shm-size"),
             ("Ray", "store_runner.cc:83: System memory request exceeds memory available in /dev/shm."),
             ("a program", "shm_open ring: os error 28"),
+            ("Ray", "The configured object store size (11.8 GB) exceeds /dev/shm size (11.7 GB). This will harm"),
         ],
     );
 }
@@ -82,7 +84,7 @@ fn a_guess_or_a_vague_complaint_is_a_maybe() {
         &[
             ("DeepSpeed", "[WARNING] /dev/shm size might be too small, if running in docker increase it"),
             (
-                "Chrome",
+                "Chromium",
                 "discardable_shared_memory_manager.cc(197)] Less than 64MB of free space in temporary directory",
             ),
             ("MXNet", "Please consider reduce `num_workers` or increase shared_memory in system."),
@@ -92,6 +94,9 @@ fn a_guess_or_a_vague_complaint_is_a_maybe() {
             ("PyTorch", WORKER_GONE),
             ("PaddlePaddle", "RuntimeError: DataLoader 2 workers exit unexpectedly, pids: 8, 9"),
             ("NCCL", SYSTEM_ERROR),
+            ("NCCL", &format!("{CREATING}, error: No such file or directory (2)")),
+            ("Chromium", "We detected that the Chromium Renderer process just crashed."),
+            ("torch.save", SAVE_CUT_SHORT),
             ("a program", "NOTE: The SHMEM allocation limit is set to the default of 64MB.  This may be insufficient"),
             ("a program", "The current SHM size of 64MB is too small, recommend increasing it"),
             ("a program", "shm is under 1 GB, which can cause bus errors"),
@@ -116,6 +121,7 @@ fn sigbus_is_known_by_name_number_and_exit_status() {
             ("DeepSpeed", "[launch.py:321:sigkill_handler] ['train.py'] exits with return code = -7"),
             ("Open MPI", "mpirun noticed that process rank 1 with PID 0 on node a exited on signal 7 (Bus error)."),
             ("MPICH", "=   EXIT CODE: 7"),
+            ("Java", "java.lang.InternalError: a fault occurred in an unsafe memory access operation"),
             ("a program", "run.sh: line 3:    41 Bus error               (core dumped) ./solver"),
             ("a program", "  exitcode  : -7 (pid: 41)"),
             ("a program", "srun: error: gpu3: task 0: Exited with exit code 135"),
@@ -136,8 +142,13 @@ fn other_errors_get_their_own_remedies() {
         ("unable to mmap 64 bytes from file </torch_1_2_3>: Cannot allocate memory (12)", "max_map_count"),
         ("Unable to initialize shared memory key '/a'. Use --shm-size, at least 64MB. Error: File exists", "own names"),
         ("Creating shared memory in /dev/shm/.org.chromium.Chromium.x failed: Permission denied (13)", "1777"),
-        ("df: /dev/shm: No such file or directory", "mount a writable tmpfs"),
-        (&format!("{CREATING}, error: Input/output error (5)"), "the error that the line names"),
+        (
+            "failed to extend /dev/shm/nccl-k3 to 9 bytes, error: Input/output error (5)",
+            "the error that the line names",
+        ),
+        ("OSError: [Errno 40] Too many levels of symbolic links: '/psm_0a1b'", "preload the whole container"),
+        ("shm_open(/ring) failed: Symbolic link loop", "preload the whole container"),
+        ("cat: /dev/shm/frames: Too many levels of symbolic links", "preload the whole container"),
     ] {
         assert_eq!(checks(&[line]), ["other-error"], "{line}");
         assert!(text(&[line]).contains(remedy), "{line}");
@@ -159,6 +170,13 @@ fn look_alikes_and_healthy_lines_are_no_finding() {
         "deadline exceeded while loading /dev/shm/model.bin",
         "OSError: [Errno 28] No space left on device: '/data/shm_cache/7'",
         "D-Bus error: no session",
+        "OSError: [Errno 40] Too many levels of symbolic links: '/data/loop'",
+        "inotify_add_watch for shared memory watcher failed: No space left on device",
+        "using /dev/shm as the cache; not enough workers",
+        "/dev/shm mounted, disk is full",
+        "no space for the batch in /dev/shm/queue",
+        "shared memory enabled, failed to create the log",
+        "shmspill: restarting Python with the library, so the code before activate() runs again",
         "installed a handler for SIGSEGV, SIGBUS and SIGILL",
         "OSError: [Errno 28] No space left on device: '/checkpoints/7'",
         "OSError: [Errno 28] No space left on device: '/dev/shm/out' -> '/data/out'",
@@ -181,7 +199,7 @@ fn a_bare_error_belongs_to_the_frame_before_it() {
     let missing = "FileNotFoundError: [Errno 2] No such file or directory";
     let joblib = r#"  File "/lib/joblib/_memmapping_reducer.py", line 4, in __call__"#;
     assert_eq!(checks(&[LOCK, NO_SPACE]), ["out-of-room"]);
-    assert_eq!(checks(&[LOCK, missing]), ["other-error"]);
+    assert_eq!(checks(&[LOCK, missing]), ["no-dev-shm"]);
     assert_eq!(checks(&[LOCK, "PermissionError: [Errno 13] Permission denied"]), ["other-error"]);
     assert_eq!(checks(&["self._semlock = _multiprocessing.SemLock._rebuild(*state)", missing]), ["segment-removed"]);
     assert_eq!(checks(&[joblib, "dump(a, filename)", NO_SPACE]), ["maybe-out-of-room"]);
@@ -221,11 +239,70 @@ fn a_fix_is_promised_only_on_proof_and_for_a_known_program() {
 }
 
 #[test]
+fn the_summary_says_when_a_setting_is_needed_too() {
+    for line in ["cp: error writing '/dev/shm/nccl-backup': No space left on device", "/dev/shm is too small"] {
+        assert!(report(&[line]).summary.contains("needs a setting"), "{line}");
+    }
+}
+
+#[test]
+fn a_log_with_nothing_known_is_not_called_healthy() {
+    assert!(report(&["Segmentation fault", NO_SPACE]).summary.starts_with("No message in this log was recognised"));
+}
+
+#[test]
+fn without_dev_shm_the_library_helps_semaphores_and_segments_but_no_files() {
+    for (lines, remedy) in [
+        (&[LOCK, "OSError: [Errno 38] Function not implemented"][..], "shmspill run"),
+        (&["UserWarning: [Errno 2] No such file or directory.  joblib will operate in serial mode"], "shmspill run"),
+        (&["shm_open(/ring): Read-only file system"], "shmspill run"),
+        (&["df: /dev/shm: No such file or directory"], "mount a writable tmpfs"),
+        (
+            &["NCCL WARN Error: failed to create shared memory file /dev/shm/nccl-k3, error No such file", CREATING],
+            "mount a writable tmpfs",
+        ),
+    ] {
+        assert_eq!(checks(lines), ["no-dev-shm"], "{lines:?}");
+        assert!(text(lines).contains(remedy), "{lines:?}");
+    }
+}
+
+#[test]
+fn nccls_errno_is_not_believed_after_a_failed_pin() {
+    for verb in ["creating", "attaching to"] {
+        let last = format!("Error while {verb} shared memory segment /dev/shm/nccl-k3 (size 9), error: No such file");
+        let lines = ["ncclUnhandledCudaError: Call to CUDA function failed.", "Last error:", &last];
+        assert_eq!(checks(&lines), ["maybe-out-of-room"]);
+    }
+}
+
+#[test]
+fn rccl_is_known_by_its_version_and_its_gpus_errors() {
+    for failure in [
+        "n:4:5 [0] [FATAL ERROR]: HIP failure: 'invalid argument'",
+        "n:4:5 [0] x:1 NCCL WARN HIP failure 'invalid argument'",
+    ] {
+        assert_eq!(checks(&[failure, CREATING]), ["maybe-out-of-room"]);
+        assert_eq!(checks(&["RCCL version : 2.21.5-HEAD:1", failure, CREATING]), ["cuda-pinning"]);
+    }
+    let said = text(&["RCCL version : 2.21.5-HEAD:1", &format!("{CREATING}, error: No space left on device")]);
+    assert!(said.contains("RCCL ran out of room"), "{said}");
+}
+
+#[test]
+fn a_name_that_is_gone_is_not_blamed_on_systemd_where_the_library_was_loaded() {
+    let gone = r#"FATAL:  could not open shared memory segment "/PostgreSQL.7": No such file or directory"#;
+    assert!(text(&[gone]).contains("shmspill-keeper") && text(&[gone]).contains("RemoveIPC"));
+    assert!(!text(&["shmspill: /dev/shm/PostgreSQL.7 is gone: its containers ended", gone]).contains("RemoveIPC"));
+}
+
+#[test]
 fn the_remedy_is_the_programs_own() {
     assert!(!text(&[CREATING]).contains("SHMSPILL_NAMES"));
-    assert!(text(&["(RayTrainWorker pid=7) cp: /dev/shm/a: No space left"]).contains("set SHMSPILL_NAMES='**' and"));
+    assert!(text(&["(RayTrainWorker pid=7) cp: /dev/shm/a: No space left"]).contains("SHMSPILL_NAMES='a'"));
+    assert!(text(&[SAVE_CUT_SHORT]).contains("SHMSPILL_NAMES"));
+    assert!(text(&["libfabric:9: Not enough available space in /dev/shm."]).contains("SHMSPILL_REPORT_FREE=on"));
     assert!(text(&[LOCK, NO_SPACE]).contains("semaphores never spill"));
-    assert!(text(&["unknown error: session deleted because of page crash"]).contains("--disable-dev-shm-usage"));
     assert!(text(&[SYSTEM_ERROR]).contains("NCCL_DEBUG") && !text(&[WORKER_GONE]).contains("NCCL"));
 }
 

@@ -22,7 +22,7 @@ impl Transports {
     /// Compiles the patterns.
     pub fn new() -> Self {
         Self {
-            nccl: pattern(r"(?-i)NCCL\b|nccl[A-Z]|/nccl-"),
+            nccl: pattern(r"(?-i)[NR]CCL\b|nccl[A-Z]|/nccl-"),
             process: pattern(NCCL_PROCESS),
             connection: pattern(
                 r"(?-i)NCCL INFO .*: (\d\S* -> \d\S*) (?:\[(send|receive)\] )?via (NET/[A-Za-z]+|P2P|SHM|COLLNET|direct shared memory)",

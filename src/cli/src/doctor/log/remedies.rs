@@ -1,0 +1,73 @@
+//! What to do about each thing that a log shows.
+
+use super::calls::Error;
+use super::matcher::Sighting;
+use super::programs::Need;
+use super::symptoms::Cause;
+
+const RUN: &str = "start the job with `shmspill run -- COMMAND`";
+const WHOLE_CONTAINER: &str = "preload the whole container (`shmspill enable`)";
+
+/// The remedy. `was_loaded` says that the log has a line of the library's.
+pub fn of(seen: &Sighting, was_loaded: bool) -> String {
+    let room = more_room(seen, was_loaded);
+    match seen.cause {
+        Cause::BusError => format!("{room}; a mapped file that was truncated gives the same signal"),
+        Cause::PinnedNothing => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
+        Cause::Unexplained if seen.program.is_nccl() => format!("{room}; NCCL_DEBUG=WARN makes NCCL name the cause"),
+        Cause::Unexplained if seen.program.need == Need::Listing => {
+            format!("if the file is in /dev/shm, {room}; otherwise look for a full disk")
+        }
+        Cause::Unexplained => format!("{room}; if that is not it, look for a full disk or a process killed for memory"),
+        Cause::Pinning => {
+            "/dev/shm must be a tmpfs, and the GPU's driver must match its runtime; `shmspill doctor` tests CUDA's pinning".into()
+        }
+        Cause::Removed if was_loaded => {
+            "run `shmspill doctor` there: it names what a killed shmspill-keeper took with it".into()
+        }
+        Cause::Removed => "check that its creator did not die first, and that every process has the same /dev/shm. \
+                           Names also go when shmspill-keeper is killed, and at logout under systemd's RemoveIPC"
+            .into(),
+        Cause::SizeZero => {
+            "set NCCL_CUMEM_HOST_ENABLE=0 on every rank: this happens when they disagree on cuMem host buffers".into()
+        }
+        // These open a path in /dev/shm, for which there is no stand-in.
+        Cause::NoShm if seen.program.is_nccl() || seen.program.need == Need::Listing => {
+            "mount a writable tmpfs of any size on /dev/shm; shmspill needs one for this too".into()
+        }
+        Cause::NoShm => format!("{RUN}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp"),
+        Cause::OtherError(error) => way_around(error),
+        Cause::OwnWarning => "do as the line says".into(),
+        Cause::NotLoaded => format!("install shmspill where the job runs, and {RUN}; a static program cannot load it"),
+        _ => room,
+    }
+}
+
+fn more_room(seen: &Sighting, was_loaded: bool) -> String {
+    let follow_its_line = "if a file still does not fit, the library prints the setting that it needs";
+    match (seen.program.need, &seen.glob) {
+        (Need::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
+                                (`shmspill doctor` names it), or have that spill"
+            .into(),
+        (Need::Listing, Some(glob)) => format!("{WHOLE_CONTAINER}, and set SHMSPILL_NAMES='{glob}'"),
+        (Need::Listing, None) => format!("{WHOLE_CONTAINER}, and list the file in SHMSPILL_NAMES"),
+        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {RUN}; {follow_its_line}"),
+        _ if was_loaded => format!("some process had the library, but perhaps not this one: {WHOLE_CONTAINER}"),
+        (Need::Preload, _) => RUN.into(),
+        (Need::PreloadFirst, _) => format!("{RUN}; {follow_its_line}"),
+    }
+}
+
+fn way_around(error: Error) -> String {
+    match error {
+        Error::Link => return format!("a spilled name is a link to a process without the library: {WHOLE_CONTAINER}"),
+        Error::Descriptors => {
+            "raise the limit on open files with `ulimit -n`, or keep fewer shared tensors or segments open"
+        }
+        Error::Permission => "give /dev/shm the mode 1777, and run the processes that share a segment as one user",
+        Error::NameTaken => "give each instance its own names, or remove the file that an earlier run left in /dev/shm",
+        Error::Memory => "check the memory limit, `ulimit -v` and the sysctl vm.max_map_count",
+        _ => "act on the error that the line names",
+    }
+    .into()
+}
