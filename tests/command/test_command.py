@@ -76,9 +76,9 @@ def test_run_names_a_mistake_in_the_settings_and_goes_on(box, options, env, mist
 def test_run_says_when_a_program_is_static_and_still_runs_it(box, flag, is_static):
     (box.tmp / "main.c").write_text("int main(void) { return 7; }")
     box.ok("cc", flag, "main.c", "-o", "program")
-    (box.tmp / "script").write_text(f"#! {box.tmp}/program -x\n")
-    (box.tmp / "script").chmod(0o755)
-    for command in "./program", "program", "script":
+    (box.tmp / "wrapper").write_text(f"#! {box.tmp}/program -x\n")
+    (box.tmp / "wrapper").chmod(0o755)
+    for command in "./program", "program", "wrapper":
         done = box.run(COMMAND, "run", command, env={"PATH": f"/usr/bin:{box.tmp}"})
         assert (done.returncode, "program is static, and cannot load" in done.stderr) == (7, is_static)
 

@@ -80,9 +80,9 @@ def test_it_warns_of_processes_without_the_library_once_a_name_has_spilled(box):
     assert "partly-preloaded" not in checks(doctor(box, env=PRELOAD))
 
     renamed.make("frames")
-    (keeper,) = box.keepers()
+    others = renamed.process.pid, elsewhere.process.pid, *box.keepers()
     assert f"pid {bare.process.pid} (" in lacking() and "this command" not in lacking()
-    assert not any(f"pid {pid} (" in lacking() for pid in (renamed.process.pid, elsewhere.process.pid, keeper))
+    assert not any(f"pid {pid} (" in lacking() for pid in others)
     assert lacking({}).endswith("this command")
 
 
