@@ -7,7 +7,7 @@ use crate::{binary, library};
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
-use spill::command::{VARIABLES, Variable};
+use spill::command::{VARIABLES, Variable, step_end};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
@@ -88,7 +88,11 @@ pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
             shown(program)
         );
     }
-    let error = Command::new(&command[0]).args(&command[1..]).envs(options.0).env("LD_PRELOAD", value).exec();
+    let mut job = Command::new(&command[0]);
+    if env::var_os(step_end::TASK.to_str()?).is_some() {
+        job.env(step_end::COMMAND.to_str()?, std::process::id().to_string());
+    }
+    let error = job.args(&command[1..]).envs(options.0).env("LD_PRELOAD", value).exec();
     eprintln!("shmspill: cannot run {}: {error}", shown(&command[0]));
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
 }

@@ -50,7 +50,7 @@ fn is_first_copy() -> bool {
     first.is_none_or(|first| first() == (&raw const CONSTRUCTOR).addr())
 }
 
-/// Runs in every process, so it makes no system call and reads no setting.
+/// Runs in every process, so it reads no setting, and outside Slurm makes no system call.
 extern "C" fn at_load() {
     convert::keeping_errno(|| {
         spill::calls::at_load(is_first_copy());

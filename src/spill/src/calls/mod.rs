@@ -38,8 +38,10 @@ pub fn is_musl() -> bool {
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn at_load(is_first_copy: bool) {
     crate::keeper::take_over_if_asked();
-    if !is_first_copy {
-        crate::sys::step_aside();
+    if is_first_copy {
+        crate::keeper::step_end::prepare()
+    } else {
+        crate::sys::step_aside()
     }
     crate::process::settings::glance();
     crate::sys::Origin::remember();

@@ -114,6 +114,11 @@ fn find_or_start() -> Result<Chosen> {
     connect(dir)
 }
 
+/// Connects to this process's keeper, if it has one.
+pub(super) fn find_running() -> Option<OwnedFd> {
+    Some(find(scope(sys::pid_namespace()).ok()?)?.1)
+}
+
 fn find(scope: u64) -> Option<Chosen> {
     connect(KeeperDir(signpost::read(scope)?)).ok()
 }

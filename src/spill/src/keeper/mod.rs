@@ -10,6 +10,7 @@ mod protocol;
 mod server;
 mod signpost;
 mod spawn;
+pub mod step_end;
 mod wait;
 
 pub use choice::is_in_this_container;

@@ -30,13 +30,16 @@ pub enum Verb {
     Refused,
     /// Free whatever has lost its name, and then hang up.
     Settle,
+    /// The sender is exiting. Leave if nothing is lost by that, and hang up.
+    Exiting,
     /// Hold the attached memfd too, for as long as its anchor with this other keeper has a name.
     Share(KeeperId),
 }
 
 /// The verbs by their codes, which start at 1. That of [`Verb::Share`] comes next.
-const VERBS: [Verb; 6] = [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle];
-const SHARE: u8 = 7;
+const VERBS: [Verb; 7] =
+    [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle, Verb::Exiting];
+const SHARE: u8 = 8;
 
 /// A request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +129,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn a_damaged_message_is_refused_or_is_exactly_another(id in any::<u64>(), at in 0..16usize, damage in prop::collection::vec(0..8u8, 0..3)) {
+        fn a_damaged_message_is_refused_or_is_exactly_another(id in any::<u64>(), at in 0..16usize, damage in prop::collection::vec(0..9u8, 0..3)) {
             let message = Message { verb: if id % 2 == 0 { Verb::Get } else { Verb::Share(KeeperId { scope: 1, token: id }) }, id };
             let mut bytes = message.encode().bytes().to_vec();
             prop_assert_eq!(Message::parse(&bytes), Some(message));

@@ -7,6 +7,7 @@ pub use super::inventory::{Keeper, NamedSegment, State, keepers, named_segments}
 pub use crate::backing::Medium;
 pub use crate::backing::folder::Unfit;
 pub use crate::format::Spilled;
+pub use crate::keeper::step_end;
 pub use crate::policy::placement::Stay;
 pub use crate::policy::remedy::glob_for;
 pub use crate::policy::settings::values::trim;

@@ -1,7 +1,7 @@
 //! What the process was started with.
 
 use super::text::split_once;
-use core::ffi::{CStr, c_char};
+use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
@@ -27,6 +27,15 @@ pub fn for_each_variable(mut read: impl FnMut(&[u8], &[u8])) {
             entry = entry.add(1);
         }
     }
+}
+
+/// Has `exit` call `handler`. One that a library's constructor adds runs after the program's, and all destructors.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(), argument: *const u8, library: *const u8) -> c_int;
+    }
+    // SAFETY: the handler ignores its argument, and the library is never unloaded.
+    unsafe { __cxa_atexit(handler, core::ptr::null(), core::ptr::null()) };
 }
 
 /// Notes that another copy of the library comes before this one in the process, and does all the work.

@@ -6,6 +6,7 @@ mod orphans;
 mod polling;
 mod processes;
 mod shutdown;
+mod slurm;
 mod solitude;
 mod store;
 mod table;
@@ -25,6 +26,7 @@ use rustix::event::epoll;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::net::{self, SocketFlags};
 use shutdown::Shutdown;
+use slurm::Step;
 use solitude::Solitude;
 use store::Store;
 
@@ -52,6 +54,10 @@ struct Keeper {
     store: Store,
     /// Missing if a seccomp filter refuses `signalfd`.
     shutdown: Option<Shutdown>,
+    step: Step,
+    /// Until then its starter is about to hand one over, so it is not idle.
+    has_had_segment: bool,
+    is_dismissed: bool,
     user: u32,
     /// Connections that have sent no request yet, by order of arrival.
     silent: BTreeMap<u64, OwnedFd>,
@@ -67,14 +73,28 @@ impl Keeper {
         let store = Store::new(dir).inspect_err(|_| dir.remove(folder.as_fd()))?;
         store.events().listen(&listener, Source::Listener)?;
         let (shutdown, user) = (Shutdown::new(store.events()).ok(), sys::user());
+        let (step, has_had_segment, is_dismissed) = (Step::default(), false, false);
         let (silent, publishing) = (BTreeMap::new(), BTreeMap::new());
-        Ok(Self { dir, folder, listener, store, shutdown, user, silent, publishing, arrivals: 0 })
+        Ok(Self {
+            dir,
+            folder,
+            listener,
+            store,
+            shutdown,
+            step,
+            has_had_segment,
+            is_dismissed,
+            user,
+            silent,
+            publishing,
+            arrivals: 0,
+        })
     }
 
     fn serve(mut self) {
         let mut now = sys::now();
         let (mut last_busy, mut solitude) = (now, Solitude::new());
-        while !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
+        while !self.is_dismissed && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
             let alarms = [
                 (!was_busy).then_some(last_busy + IDLE_EXIT),
@@ -145,13 +165,25 @@ impl Keeper {
         }
     }
 
-    fn settle(&mut self, asker: OwnedFd) {
-        // Epoll may report this request before a hang-up that came first.
+    /// Lets go of all that has lost its name or its creator.
+    fn catch_up(&mut self) {
+        // Epoll may report a request before a hang-up that came first.
         let has_hung_up = |socket: &OwnedFd| Message::receive(socket).err() != Some(Errno::AGAIN);
         for (_, (_, id)) in self.publishing.extract_if(.., |_, (socket, _)| has_hung_up(socket)) {
             self.store.watch(id);
         }
-        self.store.settle(asker);
+        self.store.catch_up();
+    }
+
+    /// A task of a Slurm step is exiting, and waits for `socket` to close.
+    fn consider_leaving(&mut self, socket: OwnedFd, task: u32) {
+        self.catch_up();
+        let is_idle = self.has_had_segment && self.store.is_empty() && self.silent.is_empty();
+        if self.step.ends_with(task) || is_idle {
+            self.is_dismissed = true;
+            // The kernel closes it when the keeper no longer counts as running.
+            core::mem::forget(socket);
+        }
     }
 
     fn accept(&mut self) {
@@ -200,15 +232,21 @@ impl Keeper {
             {
                 let creator = (verb == Verb::PutUntilExit && pid != 0).then_some(pid);
                 let home = if let Verb::Share(home) = verb { Some(home) } else { None };
-                let is_held = listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
+                let is_held =
+                    !self.is_dismissed && listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
                 let _ = reply(is_held, None);
+                self.has_had_segment = true;
                 if is_held {
                     self.publishing.insert(arrival, (socket, id));
                 } else {
                     self.store.retire();
                 }
             }
-            (Verb::Settle, ..) => self.settle(socket),
+            (Verb::Settle, ..) => {
+                self.catch_up();
+                self.store.close_when_freed(socket);
+            }
+            (Verb::Exiting, _, Some(Peer { pid, user })) if user == self.user => self.consider_leaving(socket, pid),
             _ => drop(reply(false, None)),
         }
     }

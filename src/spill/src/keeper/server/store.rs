@@ -185,8 +185,8 @@ impl Store {
         self.check_creators();
     }
 
-    /// Lets go of all that has lost its name or its creator, and closes `asker` once that memory is free.
-    pub(super) fn settle(&mut self, asker: OwnedFd) {
+    /// Lets go of all that has lost its name or its creator.
+    pub(super) fn catch_up(&mut self) {
         // At most a full queue of the usual size: events may come as fast as we read them.
         for _ in 0..64 {
             if !self.read_inotify() {
@@ -195,6 +195,10 @@ impl Store {
         }
         self.check(self.table.unwatched().iter().copied().collect());
         self.check_creators();
+    }
+
+    /// Closes `asker` once the memory that was let go is free.
+    pub(super) fn close_when_freed(&self, asker: OwnedFd) {
         if let Some(closer) = &self.closer {
             closer.close(asker);
         }

@@ -1,0 +1,42 @@
+//! Seeing the keeper off at the end of a Slurm step.
+//!
+//! When a step's tasks have exited, Slurm at once kills what is left in its cgroup, and then waits a second or more.
+//! A keeper that watched for that would be too late. So the last thing that a task does is to tell the keeper, and
+//! to wait while that leaves. It leaves if it holds nothing, or if Slurm is about to kill it.
+
+use super::choice;
+use super::protocol::{Message, Verb};
+use super::wait::wait_readable;
+use crate::sys;
+use crate::sys::text::number;
+use core::ffi::CStr;
+use core::time::Duration;
+use rustix::fd::AsFd;
+
+/// Slurm sets it to the pid of each task, and of a batch script.
+pub const TASK: &CStr = c"SLURM_TASK_PID";
+/// Under Slurm, `shmspill run` sets it to the pid of its command, since the task may lack the library.
+pub const COMMAND: &CStr = c"_SHMSPILL_COMMAND_PID";
+/// Less than Slurm would wait.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Called at load. Other processes get no handler, since they may forbid themselves the calls that it makes.
+pub fn prepare() {
+    if sys::with_variable(TASK, |pid| !pid.is_empty()) && !sys::is_privileged() && is_task_or_command() {
+        sys::at_exit(see_keeper_off);
+    }
+}
+
+fn is_task_or_command() -> bool {
+    [TASK, COMMAND].iter().any(|name| sys::with_variable(name, |pid| number(pid, 10)) == Some(sys::pid()))
+}
+
+extern "C" fn see_keeper_off() {
+    // A forked child has the handler too.
+    if is_task_or_command()
+        && let Some(socket) = choice::find_running()
+        && (Message { verb: Verb::Exiting, id: 0 }).send(&socket, None).is_ok()
+    {
+        let _ = wait_readable(socket.as_fd(), PATIENCE);
+    }
+}
