@@ -81,14 +81,20 @@ def run(work: Callable[[Path], T]) -> T:
 
 
 def _enter(scratch: Path) -> None:
-    """Returns in the sandbox's second process. Its first only reaps, as an init would."""
+    libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    renew(NEW_MOUNTS | NEW_UTS | NEW_IPC | NEW_PIDS | NEW_NET | (NEW_USER if os.geteuid() else 0), "localhost")
+    mount("scratch", scratch, "tmpfs", options="mode=1777")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def renew(namespaces: int, host: str) -> None:
+    """Returns in the second process of new namespaces. Their first only reaps, as an init would."""
     global _is_inside
     user, group = os.geteuid(), os.getegid()
-    libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if libc.unshare(NEW_MOUNTS | NEW_UTS | NEW_IPC | NEW_PIDS | NEW_NET | (NEW_USER if user else 0)):
+    if libc.unshare(namespaces):
         raise Missing(f"needs root or user namespaces (unshare: {os.strerror(ctypes.get_errno())})")
     _is_inside = True
-    if user:
+    if namespaces & NEW_USER:
         for name, text in ("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1"):
             Path("/proc/self", name).write_text(text)
     if init := os.fork():
@@ -97,12 +103,10 @@ def _enter(scratch: Path) -> None:
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     mount("none", "/", flags=RECURSIVE | PRIVATE)
     mount("proc", "/proc", "proc", NO_SUID | NO_DEV | NO_EXEC)
-    mount("scratch", scratch, "tmpfs", options="mode=1777")
     mount("shm", "/dev/shm", "tmpfs", NO_SUID | NO_DEV | NO_EXEC, "size=64m")
-    socket.sethostname("localhost")
+    socket.sethostname(host)
     with socket.socket() as control:
         fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS, IFF_UP
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if worker := os.fork():
         while os.wait()[0] != worker:
             pass
