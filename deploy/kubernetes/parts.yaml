@@ -1,17 +1,23 @@
-# What the component copies into each workload. It is not part of the output.
+# What the component copies into each pod. It is not part of the output.
 apiVersion: shmspill.local/v1
 kind: Parts
 metadata:
   name: shmspill
   annotations:
     config.kubernetes.io/local-config: "true"
-renamedPreload: LD_PRELOAD_OF_POD
-preload:
+library: /shmspill/libshmspill.so
+ownName: LD_PRELOAD_OF_POD
+nothing: ""
+onlyPreload:
+  name: LD_PRELOAD
+  value: /shmspill/libshmspill.so
+joinedPreload:
   name: LD_PRELOAD
   value: /shmspill/libshmspill.so:$(LD_PRELOAD_OF_POD)
+# In memory, since a volume on disk keeps the cluster autoscaler from removing the node, and may be mounted noexec.
 volume:
   name: shmspill
-  emptyDir: {}
+  emptyDir: {medium: Memory, sizeLimit: 4Mi}
 mount:
   name: shmspill
   mountPath: /shmspill
@@ -22,10 +28,6 @@ initContainer:
   volumeMounts:
     - name: shmspill
       mountPath: /shmspill
-  # Requests equal limits, so that a Guaranteed pod stays one.
-  resources:
-    requests: {cpu: 100m, memory: 32Mi}
-    limits: {cpu: 100m, memory: 32Mi}
   # As the restricted Pod Security Standard asks. Without a user of its own, the container would
   # inherit a pod's `runAsUser: 0`, and runAsNonRoot would keep it from starting.
   securityContext:

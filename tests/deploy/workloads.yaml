@@ -18,12 +18,16 @@ spec:
         spec:
           initContainers:
             - {name: download, image: trainer}
+            - {name: sidecar, image: trainer, restartPolicy: Always, env: [{name: LD_PRELOAD, value: libz.so.1}]}
           containers:
             - name: pytorch
               image: trainer
               env:
                 - {name: NCCL_DEBUG, value: INFO}
                 - {name: LD_PRELOAD, value: libm.so.6}
+                - {name: FOR_RANKS, value: "-x LD_PRELOAD=$(LD_PRELOAD)"}
+              resources:
+                limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: 8}
               volumeMounts:
                 - {name: data, mountPath: /data}
           volumes:
@@ -33,7 +37,7 @@ spec:
       template:
         spec:
           containers:
-            - {name: pytorch, image: trainer}
+            - {name: pytorch, image: trainer, resources: {requests: {cpu: "4"}}}
 ---
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
@@ -54,7 +58,7 @@ spec:
     spec:
       containers:
         - {name: engine, image: server}
-        - {name: worker, image: server}
+        - {name: worker, image: server, env: [{name: LD_PRELOAD, value: ""}]}
 ---
 # Guaranteed and restricted, with an LD_PRELOAD from a ConfigMap, and names that resemble the component's.
 apiVersion: v1
@@ -108,3 +112,10 @@ spec:
       spec:
         containers:
           - {name: head, image: trainer}
+---
+# Another group's kind of the same name.
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata: {name: other}
+spec:
+  tasks: []
