@@ -22,7 +22,9 @@ def own_etc(box):
 
 def test_the_first_place_that_has_a_setting_wins(box):
     own_etc(box)
-    Path("/etc/nccl.conf").write_text("# NCCL_SHM_DISABLE=1\nNCCL_P2P_DISABLE=1\nNCCL_IB_DISABLE=1\nNCCL_P2P_DISABLE=0\n")
+    Path("/etc/nccl.conf").write_text(
+        "# NCCL_SHM_DISABLE=1\nNCCL_P2P_DISABLE=1\nNCCL_IB_DISABLE=1\nNCCL_P2P_DISABLE=0\n"
+    )
     (line,) = warned(box, NCCL_IB_DISABLE=0)
     assert line.startswith("NCCL_P2P_DISABLE=1") and "NVLink -> remove it from /etc/nccl.conf" in line
     (line,) = warned(box, NCCL_SHM_DISABLE=1, NCCL_P2P_DISABLE=0, NCCL_IB_DISABLE=0)

@@ -145,12 +145,17 @@ def test_names_apply_under_run(box, python):
 
 @pytest.mark.parametrize(
     "before, reason, kept",
-    [("log = open('log', 'w')", "is open for writing", "None"), ("shmspill.activate(names='b')", "restarted once", "b")],
+    [
+        ("log = open('log', 'w')", "is open for writing", "None"),
+        ("shmspill.activate(names='b')", "restarted once", "b"),
+    ],
 )
 def test_when_active_a_restart_that_is_not_safe_is_only_a_warning(box, python, before, reason, kept):
     code = f"import os, shmspill; {before}; shmspill.activate(names='a'); print(os.getenv('SHMSPILL_NAMES'))"
     done = box.ok(python, "-c", code, env=PRELOAD)
-    assert done.stdout == f"{kept}\n" and "active already and keeps its settings" in done.stderr and reason in done.stderr
+    assert (
+        done.stdout == f"{kept}\n" and "active already and keeps its settings" in done.stderr and reason in done.stderr
+    )
 
 
 def test_is_active_believes_the_loader_and_not_the_variable(box, python):

@@ -150,9 +150,7 @@ def test_a_system_without_memfd(box):
         return peer.errno_of("posix_fallocate", peer.make(NAMES["pid"](peer)), 0, SIZE), warnings(peer.stderr())
 
     error, (hint,) = allocate({})
-    assert error == errno.ENOSPC and hint.endswith(
-        "put it in SHMSPILL_DIR and set SHMSPILL_NAMES='*'"
-    )
+    assert error == errno.ENOSPC and hint.endswith("put it in SHMSPILL_DIR and set SHMSPILL_NAMES='*'")
     assert allocate({"SHMSPILL_DIR": box.folder(), "SHMSPILL_NAMES": "*"}) == (0, [])
 
 

@@ -54,7 +54,9 @@ def enter(box: Box, cgroup: Path | None = None) -> None:
     if cgroup:
         (cgroup / "cgroup.procs").write_text("0")
     _become_the_root_of_other_users()
-    sandbox.renew(sandbox.NEW_MOUNTS | sandbox.NEW_UTS | sandbox.NEW_IPC | sandbox.NEW_PIDS | sandbox.NEW_NET | NEW_CGROUPS, HOST)
+    sandbox.renew(
+        sandbox.NEW_MOUNTS | sandbox.NEW_UTS | sandbox.NEW_IPC | sandbox.NEW_PIDS | sandbox.NEW_NET | NEW_CGROUPS, HOST
+    )
     for folder in "/run", "/var/lib", "/var/log", "/var/tmp":
         sandbox.mount("scratch", folder, "tmpfs", options="mode=755")
     replace("/etc/hosts", f"127.0.0.1 localhost {HOST}\n")
