@@ -136,7 +136,7 @@ def test_when_active_with_the_same_settings_it_does_nothing(box, python):
 
 
 def test_names_apply_under_run(box, python):
-    save = "open('/dev/shm/saved', 'wb').write(bytes(80 << 20))"
+    save = "import pathlib; pathlib.Path('/dev/shm/saved').write_bytes(bytes(80 << 20))"
     under_run = COMMAND, "run", "--", python, "-W", "error", "-c"
     assert "No space left" in box.fails(*under_run, f"import shmspill; shmspill.activate(); {save}")
     box.shm("64m")
