@@ -1,7 +1,7 @@
 //! `openat2`, whose `RESOLVE_` flags restrict how a path may be followed.
 
 use super::open::{self, Native};
-use super::{adoption, spelling};
+use super::{adoption, links, spelling};
 use crate::shm::descriptors::Opened;
 use crate::shm::descriptors::births::Moment;
 use crate::shm::{self, Name};
@@ -29,6 +29,19 @@ pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, nat
             other => return other,
         }
     }
+    open_in_shm(name, flags, mode, resolve, native).unwrap_or_else(|| open_natively(name, flags, native))
+}
+
+/// `None` if the name's folder is elsewhere, or the name is a link of the user's own. That would have to be followed
+/// with the restrictions.
+#[inline(never)]
+fn open_in_shm(
+    name: Name,
+    flags: OFlags,
+    mode: Mode,
+    resolve: ResolveFlags,
+    native: Native,
+) -> Option<Result<Descriptor>> {
     // The path of an `O_TMPFILE` is the folder itself.
     let (folder, last) = if flags.contains(OFlags::TMPFILE) {
         (name.path.to_bytes(), c".")
@@ -38,20 +51,13 @@ pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, nat
     };
     let ending: &[u8] = if flags.contains(OFlags::TMPFILE) { b"" } else { b"." };
     let reference = |path: &CStr| fs::openat2(name.at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
-    let folder = sys::with_path(&[folder, ending], reference).and_then(sys::out_of_the_way).ok();
-    let Some(folder) =
-        folder.filter(|folder| shm::locate_folder(folder.as_fd()).map(spelling::note_opened_folder).is_some())
-    else {
-        return open_natively(name, flags, native);
-    };
+    let folder = sys::with_path(&[folder, ending], reference).and_then(sys::out_of_the_way).ok()?;
+    spelling::note_opened_folder(shm::locate_folder(folder.as_fd())?);
     // The thread may be cancelled inside `native`.
     let folder = ManuallyDrop::new(folder);
     let inside = Name { at: folder.as_fd(), path: last };
-    // A link of the user's own would have to be followed with the restrictions.
-    let is_users_link =
-        inside.lstat().is_ok_and(|entry| sys::is_link(&entry)) && spelling::locate_link(inside).is_none();
-    let opened =
-        if is_users_link { open_natively(name, flags, native) } else { open::open(inside, flags, mode, native) };
+    let is_users_link = links::is_link(inside) && spelling::locate_link(inside).is_none();
+    let opened = (!is_users_link).then(|| open::open(inside, flags, mode, native));
     drop(ManuallyDrop::into_inner(folder));
     opened
 }
