@@ -94,7 +94,12 @@ static void signal_handler(void) {
     while (count < 200) spill_once(), free(malloc(100));
 }
 
+static void *idle(void *unused) { return pause(), unused; }
+
+/* With a second thread, which could be using the standard streams. */
 static void close_all(void) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
     char *names[] = {"vllm_0", "vllm_1", "vllm_2"};
     spill_once();
     int out = dup(1), fd;

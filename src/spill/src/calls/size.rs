@@ -42,8 +42,7 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     let Some(file) = look(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
     // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later SIGBUS
     // into an error now, and lets the segment have huge pages. On hugetlbfs, no page may be left for later.
-    if file.is_empty() && file.usage.contains(Usage::FILLED) || matches!(medium(&file), Some(Medium::Hugetlbfs { .. }))
-    {
+    if file.is_about_to_be_filled() || matches!(medium(&file), Some(Medium::Hugetlbfs { .. })) {
         return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(&file);
     }
     if !is_memory(&file) || file.facts.contains(Facts::MEMFD) {

@@ -45,7 +45,7 @@ impl Holders {
         if !holders.iter().any(|(fd, _)| fd == file.fd) {
             return Err(Refusal::Gone);
         }
-        holders.stop_the_rest()?;
+        holders.stop_the_rest(file)?;
         Ok(holders)
     }
 
@@ -62,8 +62,9 @@ impl Holders {
     }
 
     /// Deals with the uses of a descriptor that do not pass its gate.
-    fn stop_the_rest(&mut self) -> Result<(), Refusal> {
-        let is_standard = self.iter().any(|(fd, _)| fd.number() <= 2);
+    fn stop_the_rest(&mut self, file: &ShmFile) -> Result<(), Refusal> {
+        // NCCL and PyTorch only ever map a segment, even one that got the number of a stream that was closed.
+        let is_standard = self.iter().any(|(fd, _)| fd.number() <= 2) && !file.is_about_to_be_filled();
         if (is_standard || self.facts().contains(Facts::USED_BY_LIBC)) && sys::has_threads() {
             return Err(Refusal::Busy);
         }

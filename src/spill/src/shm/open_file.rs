@@ -49,9 +49,9 @@ impl ShmFile {
         !self.facts.intersects(Facts::SPILLED)
     }
 
-    /// Whether it has neither a size nor a page.
-    pub fn is_empty(&self) -> bool {
-        self.stat.st_size == 0 && self.stat.st_blocks == 0
+    /// Whether it has neither a size nor a page yet, and is of a program that uses every page.
+    pub fn is_about_to_be_filled(&self) -> bool {
+        self.stat.st_size == 0 && self.stat.st_blocks == 0 && self.usage.contains(Usage::FILLED)
     }
 }
 
