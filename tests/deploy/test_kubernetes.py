@@ -85,7 +85,8 @@ def test_a_pod_keeps_its_class_and_meets_the_namespaces_rules(box, server, rende
     server.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "large"}, "spec": limits})
     label = "pod-security.kubernetes.io/enforce=restricted"
     assert server.kubectl("label", "namespace", "default", label).returncode == 0
-    small = {"containers": [originals["strict", ""]["containers"][0] | {"resources": {"limits": {"memory": "32Mi"}}}]}
+    strict = originals["strict", ""]
+    small = strict | {"containers": [strict["containers"][0] | {"resources": {"limits": {"memory": "32Mi"}}}]}
     for spec, reason in (small, "minimum memory usage"), (originals["bare", ""], "violates PodSecurity"):
         assert reason in server.send([as_pod(spec)], "create", "--dry-run=server").stderr
     assert classes(("strict", "")) == {"Guaranteed"}

@@ -22,11 +22,12 @@ def python():
     return supplies.fetch("torch") / "bin/python"
 
 
-def rescued(box, gvisor, *command):
+def rescued(box, gvisor, *command, said=()):
     bare = gvisor.run(box, *command)
     assert bare.returncode != 0 and re.search(NO_ROOM, bare.stdout), bare.stdout
     done = gvisor.run(box, *command, env=PRELOAD)
-    assert done.returncode == 0 and done.stdout.endswith("OK\n") and warnings(done.stdout) == [], done.stdout
+    assert done.returncode == 0 and done.stdout.endswith("OK\n"), done.stdout
+    assert [line.split(": ")[1] for line in warnings(done.stdout)] == list(said), done.stdout
     return done.stdout
 
 
@@ -61,4 +62,5 @@ def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
 
 @pytest.mark.parametrize("case", ["two_users", "one_keeper", "dead_rank", "full_queue", "killed_keeper"])
 def test_keepers_live_and_die_as_on_linux(box, gvisor, case):
-    rescued(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", case)
+    said = ["/dev/shm/psm_a is gone"] if case == "killed_keeper" else []
+    rescued(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", case, said=said)

@@ -161,7 +161,7 @@ def test_the_descriptor_limit_is_named_and_room_never_advised(box, when, backing
     for spare in range(1, 20):
         peer = box.peer(env)
         if "threads" in when:
-            peer.evaluate("threading.Thread(target=time.sleep, args=[1000]).start()")
+            peer.evaluate("__import__('threading').Thread(target=time.sleep, args=[1000]).start()")
         resource.prlimit(peer.getpid(), resource.RLIMIT_NOFILE, (256, 256))
         in_use = len(peer.listdir("/proc/self/fd")) - 1
         peer.evaluate(f"[os.dup(0) for _ in range({256 - in_use - spare})]")

@@ -263,7 +263,11 @@ static void print_many_arguments(void) {
         for (int at = start; at < start + 3 * length; at += length)
             CHECK(pread(fd, printed, length, at) == length && !memcmp(printed, expected, length));
     }
-    move_and_discard(files[1]);
+    /* An emulator has a thread of its own, and beside that, a descriptor that glibc has used stays where it is. */
+    struct stat tasks;
+    CHECK(stat("/proc/self/task", &tasks) == 0);
+    if (tasks.st_nlink == 3) move_and_discard(files[1]);
+    else CHECK(unlink(PATH) == 0);
 }
 
 /* A fault for ThreadSanitizer to find. */
