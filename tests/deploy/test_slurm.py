@@ -83,7 +83,7 @@ def test_the_epilog_leaves_no_dead_link_and_spares_a_running_job(box, slurm, has
     killed = slurm.run("srun", *as_user, *RUN, "sh", "-c", f"{SPILL.format('dead')}; kill -KILL $$")
     assert killed.returncode == 137, killed.stderr
     assert eventually(lambda: len(slurm.run("squeue", "--noheader").stdout.splitlines()) == 1)
-    next_job = slurm.run("srun", "python3", "-c", "import os; os.open('/dev/shm/dead', os.O_CREAT | os.O_NOFOLLOW)")
+    next_job = slurm.run("srun", *as_user, "dd", "if=/dev/null", "of=/dev/shm/dead", "oflag=nofollow")
     if has_epilog:
         assert next_job.returncode == 0, next_job.stderr
         os.unlink(SHM / "dead")

@@ -21,6 +21,7 @@ SETTINGS = {
     "SlurmdParameters": "config_overrides",
     "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0",
     "SelectType": "select/cons_tres",
+    "SelectTypeParameters": "CR_CPU",
     "ProctrackType": "proctrack/cgroup",
     "TaskPlugin": "task/none",
     "MpiDefault": "none",
@@ -74,4 +75,4 @@ class Slurm:
         """Runs a batch script to its end. `stdout` is all that it printed."""
         (path := self.box.tmp / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
         done = self.run("sbatch", "--wait", "--output=job.out", path)
-        return subprocess.CompletedProcess(done.args, done.returncode, (self.box.tmp / "job.out").read_text())
+        return subprocess.CompletedProcess(done.args, done.returncode, (self.box.tmp / "job.out").read_text(), "")
