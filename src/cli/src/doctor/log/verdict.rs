@@ -52,8 +52,8 @@ fn accounts_for(greater: &Sighting, lesser: &Sighting) -> bool {
     match (greater.cause, lesser.cause) {
         (OutOfRoom, LikelyOutOfRoom) => is_related,
         (OutOfRoom | LikelyOutOfRoom | BusError, SizeComplaint) => is_related,
-        // A peer finds no segment when its creator has died.
-        (OutOfRoom | LikelyOutOfRoom | BusError, Removed) => is_related,
+        // When a segment's creator has died, a peer finds none, or the half-made one.
+        (OutOfRoom | LikelyOutOfRoom | BusError, Removed | OtherError(Error::NameTaken)) => is_related,
         // PyTorch repeats NCCL's last warning without the CUDA error before it.
         (PinnedNothing | Pinning, LikelyOutOfRoom | Removed) | (Pinning, PinnedNothing) => is_same_program,
         (NoShm | OtherError(_), LikelyOutOfRoom | Removed) if is_same_program => greater.program.is_nccl(),
