@@ -1,6 +1,7 @@
 """What the library exports, and what its hooks mean for programs that never touch /dev/shm."""
 
 import collections
+import os
 import re
 import subprocess
 
@@ -67,3 +68,13 @@ def test_listing_foreign_files_costs_few_extra_system_calls(box, command, names)
     # Each folder that holds a link takes two, and no file takes any.
     extra = preloaded - native - loading
     assert extra.total() <= 10 + 2 * folders, extra
+
+
+def test_fstat_of_an_inherited_native_file_with_no_name_does_not_look_in_proc(box):
+    """A DataLoader does that three times for each small batch."""
+
+    def looks(fd):
+        strace = supplies.tool("strace", "strace"), "-E", f"LD_PRELOAD={LIBRARY}", "--trace=/readlink"
+        return box.ok(*strace, "stat", "-", stdin=fd, privileged=True).stderr.count("/fd/0")
+
+    assert (looks(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR)), looks(os.memfd_create("any"))) == (0, 1)

@@ -45,7 +45,7 @@
 //! | `COMPACTION`, `SWEEPING`, `UNCHECKED` | When costly work is next due | Kept |
 //! | `HAS_SWEPT`, `IS_CROWDED`, `POSITIONS` | How far sweeping has got | Kept |
 //! | `HABITS`, `LAST_ELSEWHERE`, `HAS_IMPORTED_VLLM` | What the program has been seen to do | Kept |
-//! | `SHM_WORKS`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
+//! | `SHM_WORKS`, `DEVICE`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
 //! | `SETTINGS`, `LISTS_NAMES`, `HAS_FOLDERS` | The settings | Kept |
 //! | `SAID`, `WARNINGS`, `IS_STALLED` | What has been printed | Kept, so a line is not repeated |
 //! | `NEXT`, `VFORK`, `SEM_INIT`, `LATE`, `IS_LOADED` | glibc's functions | Kept |

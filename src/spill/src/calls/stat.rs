@@ -8,6 +8,7 @@ use crate::shm::descriptors::{self, Facts};
 use crate::shm::{self, InShm, Link, Name, Naming};
 use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 
@@ -75,11 +76,22 @@ pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     let Some((FileType::RegularFile, links @ 0..=1)) = answer.diskless() else { return };
     let may_have_spilled = match descriptors::get(fd).filter(|record| record.is_of_inode(answer.inode())) {
         Some(record) => record.facts().intersects(Facts::SPILLED),
-        None => links == 0 || settings::has_folders(),
+        None => settings::has_folders() || links == 0 && answer.inode().0 != first_device_of_shm(),
     };
     if may_have_spilled {
         shm::spilled_by_name(fd.as_fd()).inspect(|&spilled| show_in_shm(spilled, answer));
     }
+}
+
+/// No memfd is ever on this device, even if `/dev/shm` is replaced. That saves a look in `/proc` at each `fstat` of
+/// a small batch that a DataLoader has received.
+#[inline(never)]
+fn first_device_of_shm() -> u64 {
+    static DEVICE: AtomicU64 = AtomicU64::new(0);
+    if DEVICE.load(Relaxed) == 0 {
+        DEVICE.store(shm::stat().map_or(u64::MAX, |shm| shm.st_dev), Relaxed);
+    }
+    DEVICE.load(Relaxed)
 }
 
 #[inline(never)]
