@@ -80,10 +80,8 @@ pub fn enlarge(subject: Subject, real: Space, call: Call, caller: usize) -> Opti
 fn is_in_shm(subject: Subject) -> bool {
     match subject {
         Subject::Path(path) => {
-            let locates =
-                |parts: &[&[u8]]| sys::with_path(parts, |path| Ok(shm::locate(Name::new(path)).is_some())) == Ok(true);
             let is_near = fs::stat(path).is_ok_and(|file| shm::stat().is_ok_and(|shm| shm.st_dev == file.st_dev));
-            is_near && (locates(&[path.to_bytes(), b"/any"]) || locates(&[path.to_bytes()]))
+            is_near && (shm::is_shm_folder(path) || shm::locate(Name::new(path)).is_some())
         }
         Subject::Descriptor(fd) => {
             shm::locate_folder(fd.as_fd()).is_some() || shm::locate_file(fd).is_some_and(|file| file.is_native())

@@ -189,11 +189,8 @@ impl Transfer<'_> {
         if !growth.fits(new, &empty, medium)? {
             return Err(Errno::NOSPC);
         }
-        backing::memory_allows(sys::allocated(self.old).saturating_add(if allocates {
-            growth.missing(self.old)
-        } else {
-            0
-        }))?;
+        let more = if allocates { growth.missing(self.old) } else { 0 };
+        backing::memory_allows(sys::allocated(self.old).saturating_add(more))?;
         if self.old.st_size > 0 {
             fs::ftruncate(new, self.old.st_size as u64)?;
         }

@@ -50,6 +50,12 @@ pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
     depth(fd, b"", name::PATH).filter(|_| !sys::is_inert()).map(|depth| ShmFolder { fd, depth })
 }
 
+/// Whether a path leads to such a folder.
+#[inline(never)]
+pub fn is_shm_folder(path: &CStr) -> bool {
+    sys::with_path(&[path.to_bytes(), b"/any"], |inside| Ok(locate(Name::new(inside)).is_some())) == Ok(true)
+}
+
 /// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.
 fn depth(at: BorrowedFd, folder: &[u8], top: &CStr) -> Option<usize> {
     let above = |steps: usize| {

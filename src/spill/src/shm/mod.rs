@@ -13,7 +13,7 @@ pub mod sparse;
 
 pub use anchor::{Anchor, Naming};
 pub use link::{Found, Link, look};
-pub use locate::{InShm, ShmFolder, any_in_shm, locate, locate_folder};
+pub use locate::{InShm, ShmFolder, any_in_shm, is_shm_folder, locate, locate_folder};
 pub use lock::Lock;
 pub use mode::Permissions;
 pub use name::{HIDDEN, Name, PATH, PREFIX, identity, is_hidden, path_of_shm_open, stat};

@@ -6,7 +6,7 @@
 use crate::shm;
 use crate::sys::text::{Path, text};
 use crate::{Errno, Result, sys};
-use rustix::fs::{self, FileType, Mode};
+use rustix::fs::{self, Mode};
 
 /// How the folders' names start, in a `SHMSPILL_DIR`. The user's number follows.
 pub const PREFIX: &str = "shmspill-u";
@@ -37,15 +37,11 @@ pub fn make_in<T>(folder: &Path, make: impl Fn() -> Result<T>) -> Result<T> {
                 Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno),
             },
-            Ok(before)
-                if FileType::from_raw_mode(before.st_mode) == FileType::Directory && before.st_uid == sys::user() =>
-            {
-                match make() {
-                    Err(Errno::NOENT) => {}
-                    Ok(_) if !fs::lstat(folder.c_str()).is_ok_and(|after| after.st_uid == before.st_uid) => break,
-                    made => return made,
-                }
-            }
+            Ok(before) if sys::is_folder(&before) && before.st_uid == sys::user() => match make() {
+                Err(Errno::NOENT) => {}
+                Ok(_) if !fs::lstat(folder.c_str()).is_ok_and(|after| after.st_uid == before.st_uid) => break,
+                made => return made,
+            },
             _ => break,
         }
     }

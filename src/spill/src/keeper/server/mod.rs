@@ -72,21 +72,18 @@ impl Keeper {
         let (folder, listener) = dir.build()?;
         let store = Store::new(dir).inspect_err(|_| dir.remove(folder.as_fd()))?;
         store.events().listen(&listener, Source::Listener)?;
-        let (shutdown, user) = (Shutdown::new(store.events()).ok(), sys::user());
-        let (step, has_had_segment, is_dismissed) = (Step::default(), false, false);
-        let (silent, publishing) = (BTreeMap::new(), BTreeMap::new());
         Ok(Self {
             dir,
             folder,
             listener,
+            shutdown: Shutdown::new(store.events()).ok(),
             store,
-            shutdown,
-            step,
-            has_had_segment,
-            is_dismissed,
-            user,
-            silent,
-            publishing,
+            step: Step::default(),
+            has_had_segment: false,
+            is_dismissed: false,
+            user: sys::user(),
+            silent: BTreeMap::new(),
+            publishing: BTreeMap::new(),
             arrivals: 0,
         })
     }
