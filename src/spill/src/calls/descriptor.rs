@@ -25,7 +25,7 @@ pub fn close<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
 pub fn close_range<T>(numbers: RangeInclusive<u32>, closes: bool, native: impl FnOnce() -> T) -> T {
     ALL_DESCRIPTORS.pass(|| {
         if closes && descriptors::any_ever() && descriptors::is_own_process() {
-            let closed = descriptors::all().filter(|(fd, _)| numbers.contains(&(fd.number() as u32)));
+            let closed = descriptors::select(|_| true).filter(|(fd, _)| numbers.contains(&(fd.number() as u32)));
             closed.for_each(|(fd, _)| descriptors::forget(fd));
         }
         native()

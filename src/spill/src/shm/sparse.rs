@@ -109,7 +109,7 @@ fn count(own: &Stat, room: Room, limit: u64) -> Count {
         count.dense >= limit
     });
     // A file with no name can be found only through a descriptor.
-    for (fd, record) in descriptors::all().filter(|(_, record)| record.facts().contains(Facts::SPARSE)) {
+    for (fd, record) in descriptors::select(|record| record.facts().contains(Facts::SPARSE)) {
         match fs::fstat(fd).ok().filter(|file| record.is_of(file) && holes(file) > 0) {
             Some(file) if file.st_nlink == 0 => count.bytes = count.bytes.saturating_add(holes_of(&file)),
             Some(_) => {}

@@ -49,7 +49,11 @@ impl<T: Default> Table<T> {
 
     #[inline(never)]
     fn place_in_tree(&self, at: usize) -> Option<&Place<T>> {
-        Some(&self.branches[at / WIDTH / WIDTH].get()?[at / WIDTH % WIDTH].get()?[at % WIDTH])
+        Some(&self.leaf_in_tree(at)?[at % WIDTH])
+    }
+
+    fn leaf_in_tree(&self, at: usize) -> Option<&Leaf<T>> {
+        self.branches[at / WIDTH / WIDTH].get()?[at / WIDTH % WIDTH].get()
     }
 
     fn make_place_in_tree(&self, at: usize) -> Option<&Place<T>> {
@@ -80,13 +84,26 @@ impl<T: Default> Table<T> {
         self.place(fd.number() as usize).inspect(|Place(is_in, _)| is_in.store(false, SeqCst));
     }
 
-    /// The descriptors that are in the table, in order.
-    pub fn iter(&self) -> impl Iterator<Item = (Descriptor, &T)> {
-        let end = self.end.load(SeqCst);
-        let leaves = (0..end).step_by(WIDTH).filter(|&first| self.place(first).is_some());
-        let numbers = leaves.flat_map(move |first| first..end.min(first + WIDTH));
-        // SAFETY: a number is given out only if `insert` was given it.
-        numbers.map(|at| unsafe { Descriptor::new(at as i32) }).filter_map(|fd| Some((fd, self.get(fd)?)))
+    /// The descriptors that are in the table and whose values are `wanted`, in order. Each move asks, and a program
+    /// may have many thousands, so a leaf is searched in one tight loop.
+    pub fn select(&self, wanted: impl Fn(&T) -> bool + Copy) -> impl Iterator<Item = (Descriptor, &T)> {
+        let (end, mut at) = (self.end.load(SeqCst), 0);
+        core::iter::from_fn(move || {
+            while at < end {
+                let leaf = if at < WIDTH { Some(&self.first) } else { self.leaf_in_tree(at) };
+                let (first, next) = (at - at % WIDTH, at - at % WIDTH + WIDTH);
+                let rest = leaf.map_or(&[][..], |leaf| &leaf[at - first..end.min(next) - first]);
+                match rest.iter().position(|Place(is_in, value)| is_in.load(SeqCst) && wanted(value)) {
+                    Some(found) => {
+                        at += found + 1;
+                        // SAFETY: `insert` was given this number.
+                        return Some((unsafe { Descriptor::new((at - 1) as i32) }, &rest[found].1));
+                    }
+                    None => at = next,
+                }
+            }
+            None
+        })
     }
 }
 
@@ -103,7 +120,9 @@ mod tests {
             assert!(table.get(fd).is_none() && table.insert(fd, |value| value.store(at, SeqCst)).is_some());
         }
         table.remove(fds[1]);
-        assert!(table.iter().map(|(fd, value)| (fd, value.load(SeqCst))).eq([0, 2, 3].map(|at| (fds[at], at))));
+        let found = table.select(|_| true).map(|(fd, value)| (fd, value.load(SeqCst)));
+        assert!(found.eq([0, 2, 3].map(|at| (fds[at], at))));
+        assert!(table.select(|value| value.load(SeqCst) == 2).map(|(fd, _)| fd).eq([fds[2]]));
         assert!(table.insert(negative, |_| {}).is_none() && table.get(negative).is_none());
     }
 }

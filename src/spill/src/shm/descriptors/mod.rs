@@ -99,6 +99,7 @@ impl Record {
     }
 
     /// When its description was opened. Duplicates, and only they, have the same.
+    #[inline]
     pub fn opened_at(&self) -> Moment {
         Moment(self.opened_at.load(SeqCst))
     }
@@ -119,7 +120,8 @@ impl Record {
         let before = Facts::from_bits_retain(self.facts.fetch_or(facts.bits(), SeqCst));
         let news = facts - before - Facts::OF_NUMBER;
         if before.contains(Facts::DUPLICATED) && !news.is_empty() {
-            for (_, duplicate) in all().filter(|(_, other)| other.opened_at() == self.opened_at()) {
+            let opened_at = self.opened_at();
+            for (_, duplicate) in select(|other| other.opened_at() == opened_at) {
                 duplicate.facts.fetch_or(news.bits(), SeqCst);
             }
         }
@@ -158,15 +160,15 @@ pub fn any_ever() -> bool {
     RECORDS.is_used()
 }
 
-/// Every record.
-pub fn all() -> impl Iterator<Item = (Descriptor, &'static Record)> {
-    RECORDS.iter()
+/// Every record that is `wanted`.
+pub fn select(wanted: impl Fn(&Record) -> bool + Copy) -> impl Iterator<Item = (Descriptor, &'static Record)> {
+    RECORDS.select(wanted)
 }
 
 /// The records that were made for this file.
 pub fn all_of(file: &Stat) -> impl Iterator<Item = (Descriptor, &'static Record)> + use<> {
     let wanted = identity(file).0;
-    all().filter(move |(_, record)| record.file.load(SeqCst) == wanted)
+    select(move |record| record.file.load(SeqCst) == wanted)
 }
 
 /// Makes a call on a descriptor, wholly before or wholly after any move of its file.
