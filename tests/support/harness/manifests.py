@@ -91,4 +91,4 @@ def _without(mapping: Manifest, *keys: str) -> Manifest:
 
 def policy() -> list[Manifest]:
     text = (COMPONENT / "policy.yaml").read_text()
-    return list(yaml.safe_load_all(text.replace("YOUR-REGISTRY/shmspill:0.2.0", INIT_IMAGE)))
+    return list(yaml.safe_load_all(re.sub(r"YOUR-REGISTRY/shmspill:[\d.]+", INIT_IMAGE, text)))
