@@ -30,7 +30,7 @@ pub enum Verb {
     Refused,
     /// Free whatever has lost its name, and then hang up.
     Settle,
-    /// The sender is exiting. Leave if nothing is lost by that, and hang up.
+    /// The sender is exiting. If nothing is lost by that, say [`Verb::Done`] and leave. Otherwise hang up.
     Exiting,
     /// Hold the attached memfd too, for as long as its anchor with this other keeper has a name.
     Share(KeeperId),

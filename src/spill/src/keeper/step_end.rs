@@ -7,11 +7,11 @@
 use super::choice;
 use super::protocol::{Message, Verb};
 use super::wait::wait_readable;
-use crate::sys;
 use crate::sys::text::number;
+use crate::{Result, sys};
 use core::ffi::CStr;
 use core::time::Duration;
-use rustix::fd::AsFd;
+use rustix::fd::{AsFd, OwnedFd};
 
 /// Slurm sets it to the pid of each task, and of a batch script.
 pub const TASK: &CStr = c"SLURM_TASK_PID";
@@ -35,8 +35,17 @@ extern "C" fn see_keeper_off() {
     // A forked child has the handler too.
     if is_task_or_command()
         && let Some(socket) = choice::find_running()
-        && (Message { verb: Verb::Exiting, id: 0 }).send(&socket, None).is_ok()
     {
-        let _ = wait_readable(socket.as_fd(), PATIENCE);
+        let _ = say_goodbye(&socket);
     }
+}
+
+fn say_goodbye(socket: &OwnedFd) -> Result<()> {
+    let keeper = sys::peer(socket)?.and_then(|peer| sys::open_process(peer.pid));
+    Message { verb: Verb::Exiting, id: 0 }.send(socket, None)?;
+    wait_readable(socket.as_fd(), PATIENCE)?;
+    // A keeper that stays only hangs up.
+    Message::receive(socket)?;
+    // Slurm still finds a process for a moment after its sockets have closed.
+    wait_readable(keeper.as_ref().unwrap_or(socket).as_fd(), PATIENCE)
 }

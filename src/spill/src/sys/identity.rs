@@ -5,8 +5,9 @@ use super::text::{Text, text};
 use crate::Errno;
 use core::ffi::{CStr, c_ulong};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use rustix::fd::AsRawFd;
+use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 /// The effective user.
 pub fn user() -> u32 {
@@ -40,6 +41,11 @@ pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
         found = start.map(|start| (Text::of(name), Text::of(start)));
     });
     found
+}
+
+/// A descriptor that can be read once the process has exited. There is none before Linux 5.3.
+pub fn open_process(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
 }
 
 /// The number of this pid namespace, or 0 without `/proc`.

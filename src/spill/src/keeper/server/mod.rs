@@ -172,13 +172,14 @@ impl Keeper {
         self.store.catch_up();
     }
 
-    /// A task of a Slurm step is exiting, and waits for `socket` to close.
+    /// A task of a Slurm step is exiting, and waits to hear whether the keeper does too.
     fn consider_leaving(&mut self, socket: OwnedFd, task: u32) {
         self.catch_up();
         let is_idle = self.has_had_segment && self.store.is_empty() && self.silent.is_empty();
         if self.step.ends_with(task) || is_idle {
             self.is_dismissed = true;
-            // The kernel closes it when the keeper no longer counts as running.
+            let _ = Message { verb: Verb::Done, id: 0 }.send(&socket, None);
+            // The kernel closes it as the keeper exits.
             core::mem::forget(socket);
         }
     }

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use rustix::fd::OwnedFd;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::process::{self, Pid, PidfdFlags};
+use rustix::process::{self, Pid};
 
 /// A change of the link count is a change of attributes.
 const WATCH: WatchFlags = WatchFlags::ATTRIB.union(WatchFlags::DONT_FOLLOW);
@@ -77,7 +77,7 @@ impl Watcher {
 
 /// A pidfd that wakes the keeper when the process exits.
 pub(super) fn watch_process(events: &Events, pid: u32) -> Option<OwnedFd> {
-    let pidfd = process::pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
+    let pidfd = sys::open_process(pid)?;
     events.listen(&pidfd, Source::Creator(pid)).ok().map(|()| pidfd)
 }
 
