@@ -82,6 +82,11 @@ def admit_other_users() -> None:
         raise Missing("needs root, to act as another user")
     if shared_machine.MAY_SET_SYSCTLS:  # Another test could switch fs.protected_* under this one.
         shared_machine.take_turn()
+    open_tests_to_all()
+
+
+def open_tests_to_all() -> None:
+    """Lets other users reach the tests, their supplies and Python."""
     sandbox.open_to_all([ROOT / "tests", supplies.cache() / "any", Path(sys.executable), Path(sys.prefix, "bin")])
 
 

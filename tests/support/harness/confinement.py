@@ -6,16 +6,14 @@ It has loopback only, and sees neither the machine's processes nor its sockets i
 
 import contextlib
 import os
-import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import ROOT, Missing, sandbox, supplies
-from .box import Box, eventually
+from . import Missing, sandbox, supplies
+from .box import Box, eventually, open_tests_to_all
 
 FIRST_USER, USERS = 200_000, 65_536
-NEW_CGROUPS = 1 << 25
 PR_SET_DUMPABLE = 4
 HOST = "node"
 
@@ -50,13 +48,11 @@ def own_cgroup(hierarchy: str) -> Iterator[Path]:
 
 def enter(box: Box, cgroup: Path | None = None) -> None:
     """Confines the rest of this test. `cgroup` becomes the root of its hierarchy."""
-    sandbox.open_to_all([ROOT / "tests", supplies.cache() / "any", Path(sys.executable), Path(sys.prefix, "bin")])
+    open_tests_to_all()
     if cgroup:
         (cgroup / "cgroup.procs").write_text("0")
     _become_the_root_of_other_users()
-    sandbox.renew(
-        sandbox.NEW_MOUNTS | sandbox.NEW_UTS | sandbox.NEW_IPC | sandbox.NEW_PIDS | sandbox.NEW_NET | NEW_CGROUPS, HOST
-    )
+    sandbox.renew(HOST, sandbox.NEW_CGROUPS)
     for folder in "/run", "/var/lib", "/var/log", "/var/tmp":
         sandbox.mount("scratch", folder, "tmpfs", options="mode=755")
     replace("/etc/hosts", f"127.0.0.1 localhost {HOST}\n")

@@ -23,6 +23,7 @@ T = TypeVar("T")
 libc = ctypes.CDLL(None, use_errno=True)
 
 NEW_MOUNTS, NEW_UTS, NEW_IPC, NEW_USER, NEW_PIDS, NEW_NET = 0x20000, 1 << 26, 1 << 27, 1 << 28, 1 << 29, 1 << 30
+NEW_CGROUPS = 1 << 25
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC, REMOUNT, BIND, RECURSIVE, PRIVATE = 1, 2, 4, 8, 32, 1 << 12, 1 << 14, 1 << 18
 PR_SET_PDEATHSIG = 1
 IS_REAL_ROOT = os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[2] != "1"
@@ -82,19 +83,19 @@ def run(work: Callable[[Path], T]) -> T:
 
 def _enter(scratch: Path) -> None:
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    renew(NEW_MOUNTS | NEW_UTS | NEW_IPC | NEW_PIDS | NEW_NET | (NEW_USER if os.geteuid() else 0), "localhost")
+    renew("localhost", NEW_USER if os.geteuid() else 0)
     mount("scratch", scratch, "tmpfs", options="mode=1777")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def renew(namespaces: int, host: str) -> None:
+def renew(host: str, more_namespaces: int) -> None:
     """Returns in the second process of new namespaces. Their first only reaps, as an init would."""
     global _is_inside
     user, group = os.geteuid(), os.getegid()
-    if libc.unshare(namespaces):
+    if libc.unshare(NEW_MOUNTS | NEW_UTS | NEW_IPC | NEW_PIDS | NEW_NET | more_namespaces):
         raise Missing(f"needs root or user namespaces (unshare: {os.strerror(ctypes.get_errno())})")
     _is_inside = True
-    if namespaces & NEW_USER:
+    if more_namespaces & NEW_USER:
         for name, text in ("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1"):
             Path("/proc/self", name).write_text(text)
     if init := os.fork():
