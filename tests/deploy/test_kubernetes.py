@@ -44,13 +44,16 @@ def test_nccl_is_rescued_in_a_pod_and_a_sidecar_sees_the_same_files(box, node, r
     node.start(box)
     node.apply(job("bare", NCCL_JOB), *rendered_jobs)
     bare = node.finish("bare")["train"]
-    for way in "component", "policy":
-        if way == "policy":
-            node.enable_policy()
-            node.apply(job("policy", NCCL_JOB), job("policy-sharing", *SHARING_JOB))
+
+    def assert_rescued(way):
         docker.assert_rescued(bare, node.finish(way)["train"])
         sharing = node.finish(f"{way}-sharing")
         assert sharing["writer"].returncode == 0 and sharing["reader"].stdout == f"regular file {100 << 20}\n"
+
+    assert_rescued("component")
+    node.enable_policy()
+    node.apply(job("policy", NCCL_JOB), job("policy-sharing", *SHARING_JOB))
+    assert_rescued("policy")
 
 
 def test_the_policy_changes_pods_as_the_component_does_whoever_owns_them(box, server, rendered_pods):

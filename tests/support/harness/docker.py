@@ -47,10 +47,14 @@ def preload() -> tuple[str, ...]:
     return "-v", f"{library()}:/libshmspill.so:ro", "-e", "LD_PRELOAD=/libshmspill.so"
 
 
-def job_mounts() -> list[str]:
-    """What stands in for a job that the image would hold."""
+def job_files() -> dict[str, Path]:
+    """What stands in for a job that the image would hold, by its path there."""
     sources = supplies.build_portable("nccl_segments.c"), nccl.release().library.resolve()
-    return [f"{source}:{target}:ro" for source, target in zip(sources, NCCL, strict=True)]
+    return dict(zip(NCCL, sources, strict=True))
+
+
+def job_mounts() -> list[str]:
+    return [f"{source}:{target}:ro" for target, source in job_files().items()]
 
 
 class Containers:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from . import confinement, docker, locks, nccl, sandbox, supplies
+from . import confinement, docker, locks, sandbox, supplies
 from .box import Box, eventually
 from .manifests import COMPONENT, INIT_IMAGE, Manifest, policy
 
@@ -127,13 +127,13 @@ class Node(ApiServer):
         runtime = supplies.fetch("containerd")
         self.programs += [runtime / "usr/bin", runtime / "usr/sbin"]
         self.images = _save_images()
-        self.job_files = supplies.build_portable("nccl_segments.c"), nccl.release().library.resolve()
+        self.job_files = docker.job_files()
 
     def start(self, box: Box) -> None:
         super().start(box)
         sandbox.mount("none", "/", flags=sandbox.RECURSIVE | SHARED)
         (STATE / "job").mkdir()
-        for source, target in zip(self.job_files, docker.NCCL, strict=True):
+        for target, source in self.job_files.items():
             shutil.copy(source, STATE / "job" / Path(target).name)
         self._start_runtime()
         controllers = "--controllers=job", "--leader-elect=false", "--secure-port=0"
@@ -200,7 +200,8 @@ class Node(ApiServer):
             return dict(found["items"][0]) if found["items"] else {"status": {}}
 
         assert eventually(lambda: pod()["status"].get("phase") in ("Succeeded", "Failed"), 120), pod()["status"]
-        name, status = pod()["metadata"]["name"], pod()["status"]
+        ended = pod()
+        name, status = ended["metadata"]["name"], ended["status"]
         return {
             each["name"]: subprocess.CompletedProcess(
                 job, each["state"]["terminated"]["exitCode"], self.kubectl("logs", name, each["name"]).stdout
