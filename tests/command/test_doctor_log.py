@@ -12,7 +12,7 @@ import pytest
 from harness import COMMAND, MIB, nccl, sandbox
 from harness.box import SHM
 from harness.doctor import checks, diagnose
-from harness.system import with_own_tmpfs
+from harness.stand_in import private_tmp
 
 
 @pytest.fixture(
@@ -28,6 +28,7 @@ def test_the_logs_of_real_failures(box, failing):
 
 
 def test_the_logs_of_real_semaphores(box):
+    private_tmp(box)
     make_a_lock = sys.executable, "-c", "import multiprocessing; multiprocessing.Lock()"
     box.fill()
     report = diagnose(box, box.fails(*make_a_lock))
@@ -35,7 +36,7 @@ def test_the_logs_of_real_semaphores(box):
     box.shm("64m", sandbox.READ_ONLY)
     report = diagnose(box, box.fails(*make_a_lock))
     assert checks(report) == {"no-dev-shm"} and "shmspill run" in report["findings"][0]["remedy"]
-    box.ok(COMMAND, "run", "--", *with_own_tmpfs("/tmp"), *make_a_lock, privileged=True)
+    box.ok(COMMAND, "run", "--", *make_a_lock)
 
 
 def test_the_log_of_a_real_peer_without_the_library(box):
