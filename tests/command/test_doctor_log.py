@@ -94,7 +94,7 @@ LOGS = [
     (ATTACHING + " (size 0), error: No such file or directory (2)", "size-zero"),
     (WARN.format(103) + "Cuda failure 1 'invalid argument'\n" + CREATING, "maybe-out-of-room"),
     (
-        "node1:41:57 [0] os/linux.cc:9 NCCL WARN Cuda failure 'out of memory'\nother\n"
+        "NCCL version 2.28.9+cuda12.9\nnode1:41:57 [0] os/linux.cc:9 NCCL WARN Cuda failure 'out of memory'\nother\n"
         + CREATING
         + ", error: No space left",
         "cuda-pinning",

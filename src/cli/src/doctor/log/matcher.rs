@@ -113,18 +113,27 @@ impl Matcher {
         if let Some(frame) = self.frames.find(message) {
             self.frame = Some((frame, line_number));
         }
-        if let Some(cause) = self.pinning.follow(message, line_number) {
-            return Some(Meaning { cause, program: programs::NCCL, glob: None });
+        if self.pinning.reports_failed_pin(message, line_number) {
+            return Some(Meaning { cause: Cause::PinningFailed, program: programs::NCCL, glob: None });
         }
         let frame = self.frame.take_if(|_| self.bare_error.is_match(message));
         let frame = frame.filter(|(_, seen)| line_number - seen <= NEARBY).map(|(frame, _)| frame);
         let program = self.programs.find(message).unwrap_or(programs::UNKNOWN);
         let by_wording = |table: &Table<Cause>| Some(Meaning { cause: table.find(message)?, program, glob: None });
-        by_wording(&self.exact).or_else(|| match (self.calls.read(message), frame) {
+        if let Some(meaning) = by_wording(&self.exact) {
+            return Some(meaning);
+        }
+        match (self.calls.read(message), frame) {
             (Some(FailedCall { error, .. }), Some(frame)) => Some(error_in(frame, error)),
-            (Some(FailedCall { error, object: Some(object), creates }), _) => error_on(object, error, creates, program),
+            (Some(FailedCall { error, object: Some(object), creates }), _) => {
+                let meaning = error_on(object, error, creates, program)?;
+                // ENOENT is often left over from an earlier call. If the line also blames the size, believe that.
+                let blames_size = |other: &Meaning| matches!(other.cause, Cause::SizeComplaint | Cause::Unexplained);
+                let complaint = (meaning.cause == Cause::Removed).then(|| by_wording(&self.statements)).flatten();
+                complaint.filter(blames_size).or(Some(meaning))
+            }
             _ => by_wording(&self.statements),
-        })
+        }
     }
 
     fn note(&mut self, Meaning { cause, program, glob }: Meaning, line_number: u64, quote: &[u8]) {
@@ -140,8 +149,8 @@ impl Matcher {
     /// What the log showed, in the order of first appearance.
     pub fn finish(mut self) -> Vec<Sighting> {
         for seen in &mut self.sightings {
-            if seen.cause == Cause::PinnedNothing && self.pinning.allocates_before_pinning() {
-                seen.cause = Cause::Pinning;
+            if seen.cause == Cause::PinningFailed && self.pinning.allocates_before_pinning() {
+                seen.cause = Cause::PinningFailedWithRoom;
             }
             if seen.program == programs::NCCL && self.pinning.is_rccl {
                 seen.program = programs::RCCL;

@@ -13,23 +13,24 @@ pub fn of(seen: &Sighting, was_loaded: bool) -> String {
     let room = more_room(seen, was_loaded);
     match seen.cause {
         Cause::BusError => format!("{room}; a mapped file that was truncated gives the same signal"),
-        Cause::PinnedNothing => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
+        Cause::PinningFailed => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
         Cause::Unexplained if seen.program.is_nccl() => format!("{room}; NCCL_DEBUG=WARN makes NCCL name the cause"),
         Cause::Unexplained if seen.program.need == Need::Listing => {
             format!("if the file is in /dev/shm, {room}; otherwise look for a full disk")
         }
         Cause::Unexplained => format!("{room}; if that is not it, look for a full disk or a process killed for memory"),
-        Cause::Pinning => {
+        Cause::PinningFailedWithRoom => {
             "/dev/shm must be a tmpfs, and the GPU's driver must match its runtime; `shmspill doctor` tests CUDA's pinning".into()
         }
         Cause::Removed if was_loaded => {
             "run `shmspill doctor` there: it names what a killed shmspill-keeper took with it".into()
         }
-        Cause::Removed => "check that its creator did not die first, and that every process has the same /dev/shm. \
+        Cause::Removed => "check that its creator did not die first, perhaps for lack of room, and that every process has the same /dev/shm. \
                            Names also go when shmspill-keeper is killed, and at logout under systemd's RemoveIPC"
             .into(),
         Cause::SizeZero => {
-            "set NCCL_CUMEM_HOST_ENABLE=0 on every rank: this happens when they disagree on cuMem host buffers".into()
+            "set NCCL_CUMEM_HOST_ENABLE=0 on every rank, since this happens when they disagree on cuMem host buffers. \
+             If it goes on, look for an earlier failure in the other ranks' logs".into()
         }
         // These open a path in /dev/shm, for which there is no stand-in.
         Cause::NoShm if seen.program.is_nccl() || seen.program.need == Need::Listing => {
@@ -37,6 +38,7 @@ pub fn of(seen: &Sighting, was_loaded: bool) -> String {
         }
         Cause::NoShm => format!("{RUN}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp"),
         Cause::OtherError(error) => way_around(error),
+        Cause::LikelyOutOfDescriptors => way_around(Error::Descriptors),
         Cause::OwnWarning => "do as the line says".into(),
         Cause::NotLoaded => format!("install shmspill where the job runs, and {RUN}; a static program cannot load it"),
         _ => room,

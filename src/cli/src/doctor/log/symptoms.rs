@@ -16,18 +16,20 @@ pub enum Cause {
     SizeComplaint,
     /// A step failed that fails when `/dev/shm` is full, and nothing says why.
     Unexplained,
-    /// The GPU's runtime refused a segment, as it does when the segment's pages cannot be had.
-    PinnedNothing,
-    /// It would not pin a segment for another reason.
-    Pinning,
+    /// The GPU's runtime refused to pin a segment. One reason can be that `/dev/shm` has no room for its pages.
+    PinningFailed,
+    /// It refused to pin a segment that already had all its pages.
+    PinningFailedWithRoom,
     /// A segment's name was gone.
     Removed,
     /// NCCL's ranks disagree on what kind of segment they share.
     SizeZero,
     /// `/dev/shm` is missing or read-only.
     NoShm,
-    /// Shared memory failed with an error that more room does not cure.
+    /// A call on shared memory failed with another error than ENOSPC.
     OtherError(Error),
+    /// A failure that the limit on open files usually causes, but whose errno is missing or may be an earlier call's.
+    LikelyOutOfDescriptors,
     /// A warning from the library.
     OwnWarning,
     /// One of the library's lines at the levels `info` and `debug`.
@@ -38,6 +40,17 @@ pub enum Cause {
     Unrelated,
     /// A line that only sounds like a failure of shared memory.
     LookAlike,
+}
+
+impl Cause {
+    /// Whether the message proves that the same call would have failed in a larger `/dev/shm`.
+    ///
+    /// Most errors do not. A name can be missing, taken or empty because its creator died for lack of room, and it
+    /// is a link only because it spilled.
+    pub fn rules_out_room(self) -> bool {
+        use Error::{Descriptors, Memory, Permission};
+        matches!(self, Self::PinningFailedWithRoom | Self::OtherError(Descriptors | Permission | Memory))
+    }
 }
 
 /// A cause, and the wording that shows it. In a wording, each name of [`PARTS`] stands for its pattern.
@@ -63,8 +76,6 @@ pub const PARTS: &[(&str, &str)] = &[
 
 /// How NCCL and RCCL report an error of the GPU's runtime.
 pub const GPU_FAILURE: &str = r"(Cuda|HIP) failure:? (\d+ )?";
-/// What that runtime says of a segment whose pages `/dev/shm` has no room for.
-pub const INVALID_ARGUMENT: &str = r"'invalid argument'";
 /// NCCL ends every failure to make a segment with this, whatever the cause.
 pub const NCCL_GAVE_UP: &str = r"Error while (creating|attaching to) shared memory segment";
 
@@ -90,19 +101,18 @@ pub const EXACT: &[Symptom] = {
         (LookAlike, r"PCIe Bus Error|(install|regist)\w* .*handler.*SIGBUS|SIGBUS.*handlers? (install|regist)"),
         (LookAlike, r"not enough space for /([^d]|d[^e])"),
         // NCCL prints whatever errno it has when it gives up, and a failed pin leaves ENOENT there.
-        (PinnedNothing, r"(shmutils\.cc|include/shm\.h|ShmOpen\b).* {GPU_FAILURE}'invalid argument'"),
-        (Pinning, r"(shmutils\.cc|include/shm\.h|ShmOpen\b).* {GPU_FAILURE}"),
+        (PinningFailed, r"(shmutils\.cc|include/shm\.h|ShmOpen\b).* {GPU_FAILURE}"),
         (SizeZero, r"{NCCL_ATTACHING} (\S* \(size 0\)|/dev/shm/nccl- \()"),
         (Removed, r"{NCCL_ATTACHING} \S+ \(size \d+\)\W*$"),
         (OutOfRoom, r"{NCCL_CREATING} .*, error: No space left"),
-        (OtherError(Error::Descriptors), r"{NCCL_CREATING} .*, error: Too many open files"),
+        (LikelyOutOfDescriptors, r"{NCCL_CREATING} .*, error: Too many open files"),
         (Unexplained, r"{NCCL_CREATING} .*, error: "),
         (LikelyOutOfRoom, r"{NCCL_CREATING}|failed to extend /dev/shm/nccl-\S* to \d+ bytes\W*$"),
         // PyTorch prints a stale errno after `posix_fallocate`, and old releases print none.
         (OutOfRoom, r"unable to allocate shared memory\S* for file \S+ No space left"),
         (LikelyOutOfRoom, r"unable to allocate shared memory\S* for file|unable to write to file </torch_\S*>\W*$"),
-        (OtherError(Error::Descriptors), r"received 0 items of ancdata|open files\. Communication with the workers"),
-        (OtherError(Error::Descriptors), r"shared memory object </torch_\S*> in read-write mode\W*$"),
+        (LikelyOutOfDescriptors, r"received 0 items of ancdata|open files\. Communication with the workers"),
+        (LikelyOutOfDescriptors, r"shared memory object </torch_\S*> in read-write mode\W*$"),
         (NoShm, r"lacks a functioning sem_open"),
         // Programs that have looked at the free space, or filled it.
         (OutOfRoom, r"object store is using \S+ instead of /dev/shm|not enough space for /dev/shm/"),

@@ -90,6 +90,7 @@ fn a_guess_or_a_vague_complaint_is_a_maybe() {
             ("MXNet", "Please consider reduce `num_workers` or increase shared_memory in system."),
             ("MPICH", "MPIDU_Init_shm_init(180): unable to allocate shared memory"),
             ("Triton", "Unable to initialize shared memory key 'triton_python_backend_shm_region_1'"),
+            ("Triton", "Unable to initialize shared memory key '/a' to requested size. Error: No such file"),
             ("DALI", "RuntimeError: Worker data receiving interrupted"),
             ("PyTorch", WORKER_GONE),
             ("PaddlePaddle", "RuntimeError: DataLoader 2 workers exit unexpectedly, pids: 8, 9"),
@@ -209,13 +210,50 @@ fn a_bare_error_belongs_to_the_frame_before_it() {
 }
 
 #[test]
-fn an_invalid_argument_may_be_room_only_where_nccl_pins_first() {
+fn a_failed_pin_may_be_room_unless_the_release_allocates_first() {
     assert_eq!(checks(&[WILL_NOT_PIN, CREATING]), ["maybe-out-of-room"]);
     assert!(!text(&[WILL_NOT_PIN, CREATING]).contains("will not"));
     assert_eq!(checks(&["NCCL version 2.18.3+cuda12.1", WILL_NOT_PIN, CREATING]), ["maybe-out-of-room"]);
     assert_eq!(checks(&["NCCL version 2.21.5+cuda12.4", WILL_NOT_PIN, CREATING]), ["cuda-pinning"]);
-    assert_eq!(checks(&["n:4:5 [0] os/linux.cc:8 NCCL WARN Cuda failure 'out of memory'", CREATING]), ["cuda-pinning"]);
+    assert_eq!(
+        checks(&["n:4:5 [0] os/linux.cc:8 NCCL WARN Cuda failure 'out of memory'", CREATING]),
+        ["maybe-out-of-room"]
+    );
     assert_eq!(checks(&["n:8:9 [0] init.cc:8 NCCL WARN Cuda failure 'out of memory'", CREATING]), ["out-of-room"]);
+}
+
+#[test]
+fn room_is_ruled_out_only_on_proof() {
+    let rules_out = |lines: &[&str]| ["will not", "another reason"].iter().any(|words| text(lines).contains(words));
+    let denied = "shm_open(/ring) failed: Permission denied";
+    for lines in [
+        &["NCCL version 2.21.5+cuda12.4", WILL_NOT_PIN, CREATING][..],
+        &["unable to open shared memory object </torch_1_2_3> in read-write mode: Too many open files (24)"],
+        &["unable to mmap 64 bytes from file </torch_1_2_3>: Cannot allocate memory (12)"],
+        &[denied],
+    ] {
+        assert!(report(lines).summary.contains("will not fix"), "{lines:?}");
+    }
+    for lines in [
+        &["RCCL version : 2.26.6", "n:4:5 [0] x.h:1 NCCL ERROR HIP failure: 'invalid argument'", CREATING][..],
+        &["NCCL error, NCCL version 2.26.6", "ncclUnhandledCudaError: Call failed.", "Last error:", CREATING],
+        &["NCCL version 2.21.5+cuda12.4", "NCCL version 2.14.3+cuda11.7", WILL_NOT_PIN, CREATING],
+        &["n:4:5 [0] misc/shmutils.cc:8 NCCL WARN Cuda failure 'out of memory'", CREATING],
+        &["Unable to initialize shared memory key '/a_0' to requested size (9 bytes). Error: No such file"],
+        &[&format!("{ATTACHING} (size 4096), error: No such file or directory (2)")],
+        &[&format!("{ATTACHING} (size 0)")],
+        &[&format!("{CREATING}, error: Too many open files (24)")],
+        &["SemLock._rebuild(*state)", "FileNotFoundError: [Errno 2] No such file or directory"],
+        &["unable to open shared memory object </torch_1_2_3> in read-write mode"],
+        &["unable to mmap 0 bytes from file </torch_1_2_3>: Invalid argument (22)"],
+        &["shm_open(/ring) failed: File exists"],
+        &["shm_open(/ring) failed: Symbolic link loop"],
+    ] {
+        assert!(!checks(lines).is_empty() && !rules_out(lines), "{}", text(lines));
+    }
+    for other in ["could not allocate shared memory", "shm_open(/queue) failed: No such file or directory"] {
+        assert!(!report(&[denied, other]).summary.contains("will not"), "{other}");
+    }
 }
 
 #[test]
@@ -283,7 +321,7 @@ fn rccl_is_known_by_its_version_and_its_gpus_errors() {
         "n:4:5 [0] x:1 NCCL WARN HIP failure 'invalid argument'",
     ] {
         assert_eq!(checks(&[failure, CREATING]), ["maybe-out-of-room"]);
-        assert_eq!(checks(&["RCCL version : 2.21.5-HEAD:1", failure, CREATING]), ["cuda-pinning"]);
+        assert_eq!(checks(&["RCCL version : 2.21.5-HEAD:1", failure, CREATING]), ["maybe-out-of-room"]);
     }
     let said = text(&["RCCL version : 2.21.5-HEAD:1", &format!("{CREATING}, error: No space left on device")]);
     assert!(said.contains("RCCL ran out of room"), "{said}");

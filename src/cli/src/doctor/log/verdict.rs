@@ -38,7 +38,10 @@ pub fn report(sightings: &[Sighting]) -> Report {
         () if report.findings.is_empty() => {
             "No message in this log was recognised, which does not rule out a failure of shared memory."
         }
-        () => "More room in /dev/shm will not fix the failures that were recognised.",
+        () if kept.iter().all(|seen| seen.cause.rules_out_room() || describe(seen).is_none()) => {
+            "More room in /dev/shm will not fix the failures that were recognised."
+        }
+        () => "Shared memory failed, and the log does not show whether more room would help.",
     }
     .into();
     report
@@ -55,12 +58,21 @@ fn accounts_for(greater: &Sighting, lesser: &Sighting) -> bool {
         // When a segment's creator has died, a peer finds none, or the half-made one.
         (OutOfRoom | LikelyOutOfRoom | BusError, Removed | OtherError(Error::NameTaken)) => is_related,
         // PyTorch repeats NCCL's last warning without the CUDA error before it.
-        (PinnedNothing | Pinning, LikelyOutOfRoom | Removed) | (Pinning, PinnedNothing) => is_same_program,
+        (PinningFailed | PinningFailedWithRoom, LikelyOutOfRoom | Removed) => is_same_program,
         (NoShm | OtherError(_), LikelyOutOfRoom | Removed) if is_same_program => greater.program.is_nccl(),
         (OutOfRoom | LikelyOutOfRoom | BusError, Unexplained) => is_related || greater.program.is_unknown(),
-        (PinnedNothing | Pinning | Removed | SizeZero | NoShm | OtherError(_) | Unrelated, Unexplained) => {
-            is_same_program
-        }
+        // Two messages of unknown programs may be of different ones, so neither explains the other.
+        (
+            PinningFailed
+            | PinningFailedWithRoom
+            | Removed
+            | SizeZero
+            | NoShm
+            | OtherError(_)
+            | LikelyOutOfDescriptors
+            | Unrelated,
+            Unexplained,
+        ) => is_same_program && !greater.program.is_unknown(),
         // A launcher or a shell reports the same death again.
         (one, other) => {
             one == other && lesser.program.is_unknown() && !greater.program.is_unknown() && one != OutOfRoom
@@ -83,24 +95,26 @@ fn describe(seen: &Sighting) -> Option<(Level, &'static str, String)> {
         Cause::Unexplained => {
             (Warning, "maybe-out-of-room", "failed as it does when /dev/shm is full, but names no cause")
         }
-        Cause::PinnedNothing => {
-            (Warning, "maybe-out-of-room", "could not pin a segment, as happens up to 2.18 when /dev/shm is full")
+        Cause::PinningFailed => {
+            (Warning, "maybe-out-of-room", "could not pin a segment, as happens in some releases when /dev/shm is full")
         }
-        Cause::Pinning => {
+        Cause::PinningFailedWithRoom => {
             (Level::Error, "cuda-pinning", "made a segment that could not be pinned; more room will not help")
         }
         Cause::Removed if seen.program == programs::SEMAPHORE => {
-            (Level::Error, "segment-removed", "was removed before a process could open it; more room will not help")
+            (Level::Error, "segment-removed", "was removed before a process could open it")
         }
-        Cause::Removed => {
-            (Level::Error, "segment-removed", "lost a segment that something else removed; more room will not help")
-        }
-        Cause::SizeZero => {
-            (Level::Error, "size-zero", "was told to attach to a segment with no size or name; more room will not help")
-        }
+        Cause::Removed => (Level::Error, "segment-removed", "found that a segment was missing"),
+        Cause::SizeZero => (Level::Error, "size-zero", "was told to attach to a segment with no size or name"),
         Cause::NoShm => (Level::Error, "no-dev-shm", "found /dev/shm missing or read-only"),
         Cause::OtherError(Error::Link) => (Level::Error, "other-error", "met a link where it expected shared memory"),
-        Cause::OtherError(_) => (Level::Error, "other-error", "failed on shared memory for another reason than room"),
+        Cause::OtherError(_) if seen.cause.rules_out_room() => {
+            (Level::Error, "other-error", "failed on shared memory for another reason than room")
+        }
+        Cause::OtherError(_) => (Level::Error, "other-error", "failed on shared memory"),
+        Cause::LikelyOutOfDescriptors => {
+            (Level::Error, "other-error", "failed on shared memory, most likely at the limit on open files")
+        }
         Cause::OwnWarning => return Some((Warning, "library-warning", "shmspill warned".into())),
         Cause::NotLoaded => return Some((Warning, "preload", "a process ran without the library".into())),
         Cause::OwnRemark | Cause::Unrelated | Cause::LookAlike => return None,
