@@ -95,6 +95,7 @@ const OTHER_NAMES: &str = r"(?-i)^(paddle_\d|mx_[0-9a-f])";
 pub struct Calls {
     errors: Vec<(Error, Regex)>,
     wordings: Vec<(Object, Regex)>,
+    any_path: Regex,
     path_after: Regex,
     path_before: Regex,
     call_before: Regex,
@@ -110,6 +111,7 @@ impl Calls {
         Self {
             errors: ERRORS.iter().map(|&(error, words)| (error, pattern(words))).collect(),
             wordings: WORDINGS.iter().map(|(object, words)| (object.clone(), pattern(words))).collect(),
+            any_path: pattern(r#"(?:^|[^\w./-])(/[^ '"`,:;()<>\[\]\xe2]*[\w/])"#),
             path_after: pattern(PATH_AFTER),
             path_before: pattern(&format!("{PATH}{JOINT}")),
             call_before: pattern(&format!("(?:{CALL}){JOINT}")),
@@ -128,6 +130,12 @@ impl Calls {
         let object =
             worded.or_else(|| self.named_after(message, error)).or_else(|| self.named_before(&message[..start]));
         Some(FailedCall { error, object, creates: self.creation.is_match(message) })
+    }
+
+    /// The first thing in `/dev/shm` that the message names by a path, whatever it says about it.
+    pub fn mentioned(&self, message: &[u8]) -> Option<Object> {
+        let mut objects = self.any_path.captures_iter(message).filter_map(|found| self.at(&found[1], false));
+        objects.find(|object| *object != Object::Elsewhere)
     }
 
     fn named_after(&self, message: &[u8], error: Error) -> Option<Object> {

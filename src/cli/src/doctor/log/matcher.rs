@@ -64,6 +64,8 @@ pub struct Matcher {
     programs: Table<Program>,
     frames: Table<&'static Frame>,
     bare_error: Regex,
+    shortage: Regex,
+    shared_memory: Regex,
     /// The last frame, and its line's number, until its error comes.
     frame: Option<(&'static Frame, u64)>,
     /// How far the last piece of a long line was examined into the next one.
@@ -76,7 +78,8 @@ impl Matcher {
     /// Compiles the tables.
     pub fn new() -> Self {
         let others = ERRORS.iter().map(|&(_, words)| words).chain(FRAMES.iter().map(|frame| frame.pattern));
-        let clues = others.chain([symptoms::CLUES, symptoms::BARE_ERROR]).map(|clue| format!("(?:{clue})"));
+        let shortage = symptoms::expand(symptoms::SHORTAGE);
+        let clues = others.chain([symptoms::CLUES, symptoms::BARE_ERROR, &shortage]).map(|clue| format!("(?:{clue})"));
         Self {
             clue: pattern(&clues.collect::<Vec<_>>().join("|")),
             exact: Table::new(EXACT.iter().copied()),
@@ -85,6 +88,8 @@ impl Matcher {
             programs: Table::new(SIGNATURES.iter().copied()),
             frames: Table::new(FRAMES.iter().map(|frame| (frame, frame.pattern))),
             bare_error: pattern(symptoms::BARE_ERROR),
+            shortage: pattern(&shortage),
+            shared_memory: pattern(symptoms::SHARED_MEMORY),
             frame: None,
             read_ahead: 0,
             pinning: Pinning::new(),
@@ -125,15 +130,40 @@ impl Matcher {
         }
         match (self.calls.read(message), frame) {
             (Some(FailedCall { error, .. }), Some(frame)) => Some(error_in(frame, error)),
+            (Some(FailedCall { error: Error::NoSpace, object: Some(Object::Elsewhere), .. }), _) => None,
             (Some(FailedCall { error, object: Some(object), creates }), _) => {
-                let meaning = error_on(object, error, creates, program)?;
-                // ENOENT is often left over from an earlier call. If the line also blames the size, believe that.
+                let Some(meaning) = error_on(object, error, creates, program) else {
+                    return self.possible_shortage(message, program);
+                };
+                if !matches!(meaning.cause, Cause::Removed | Cause::OtherError(Error::Other)) {
+                    return Some(meaning);
+                }
+                // These errnos are often left over from an earlier call. If the line also blames the size, believe that.
                 let blames_size = |other: &Meaning| matches!(other.cause, Cause::SizeComplaint | Cause::Unexplained);
-                let complaint = (meaning.cause == Cause::Removed).then(|| by_wording(&self.statements)).flatten();
-                complaint.filter(blames_size).or(Some(meaning))
+                let complaint =
+                    by_wording(&self.statements).filter(|other| meaning.cause == Cause::Removed && blames_size(other));
+                complaint.or_else(|| self.possible_shortage(message, program)).or(Some(meaning))
             }
-            _ => by_wording(&self.statements),
+            _ => match by_wording(&self.statements) {
+                Some(meaning) if meaning.cause != Cause::Unrelated => Some(meaning),
+                unrelated => self.possible_shortage(message, program).or(unrelated),
+            },
         }
+    }
+
+    /// The rule for any wording: a line that names `/dev/shm` or a segment, and also a lack of space or a short
+    /// write, may mean that `/dev/shm` was full. Nothing ties the two together, so it is no proof.
+    fn possible_shortage(&self, message: &[u8], author: Program) -> Option<Meaning> {
+        if !self.shortage.is_match(message) {
+            return None;
+        }
+        let (program, glob) = match self.calls.mentioned(message) {
+            Some(Object::Folder) => (author, None),
+            Some(object) => owner_of(object, author),
+            None if self.shared_memory.is_match(message) => (author, None),
+            None => return None,
+        };
+        Some(Meaning { cause: Cause::SizeComplaint, program, glob })
     }
 
     fn note(&mut self, Meaning { cause, program, glob }: Meaning, line_number: u64, quote: &[u8]) {
@@ -185,13 +215,18 @@ fn error_on(object: Object, error: Error, creates: bool, author: Program) -> Opt
         (_, Error::Missing) => Cause::Removed,
         (_, other) => Cause::OtherError(other),
     };
-    // The object decides what a rescue needs: anybody can copy a file whose name is like NCCL's.
-    let (program, glob) = match object {
+    let (program, glob) = owner_of(object, author);
+    Some(Meaning { cause, program, glob })
+}
+
+/// The program whose remedy applies to an object, and the glob that would list an ordinary file. The object counts
+/// for more than the message's author, since anybody can copy a file whose name is like NCCL's.
+fn owner_of(object: Object, author: Program) -> (Program, Option<String>) {
+    match object {
         Object::Semaphore => (programs::SEMAPHORE, None),
         Object::Folder => (programs::FILE_WRITER, None),
         Object::File(path) => (programs::FILE_WRITER, Some(command::glob_for(&path, false).to_string())),
         _ if author.is_unknown() => (programs::UNKNOWN, None),
         _ => (author, None),
-    };
-    Some(Meaning { cause, program, glob })
+    }
 }

@@ -98,7 +98,6 @@ pub const SIGNATURES: &[(Program, &str)] = &[
     ),
     (untested("Java"), r"java\.lang\.InternalError"),
     (Program { name: "torch.save", need: Need::Listing }, r"inline_container\.cc|PytorchStreamWriter"),
-    (FILE_WRITER, r": Wrote only \d+ of"),
     (SPACE_CHECKER, r"/(dev|run)/shm/?($|[^\w/-])"),
 ];
 

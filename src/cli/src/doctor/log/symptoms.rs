@@ -80,7 +80,7 @@ pub const GPU_FAILURE: &str = r"(Cuda|HIP) failure:? (\d+ )?";
 pub const NCCL_GAVE_UP: &str = r"Error while (creating|attaching to) shared memory segment";
 
 /// Every message in the two tables holds one of these. They are quick to look for, which the wordings are not.
-pub const CLUES: &str = r"shm|shared[ _-]?(mem|storage)|共享内存|[NR]CCL (WARN|error|failure|version)|nccl(System|Unhandled|CommInit)|(Cuda|HIP) failure|socket(Start|Poll|Progress| interface)|ibv_|NET/|/torch_|ancdata|sem_open|total of|bus[ _](error|ADRERR)|SIGBUS|signal|(-7|\b135|CODE: 7|0:7)\b|unsafe memory|temporary directory|DataLoader|MEMORY_TARGET|receiving interrupted|crash|unexpected pos|PytorchStreamWriter";
+pub const CLUES: &str = r"shm|shared[ _-]?(mem|storage)|共享内存|[NR]CCL (WARN|error|failure|version)|nccl(System|Unhandled|CommInit)|(Cuda|HIP) failure|socket(Start|Poll|Progress| interface)|ibv_|NET/|/torch_|ancdata|sem_open|total of|bus[ _](error|ADRERR)|SIGBUS|signal|(-7|\b135|CODE: 7|0:7)\b|unsafe memory|DataLoader|MEMORY_TARGET|receiving interrupted|crash|unexpected pos|PytorchStreamWriter";
 
 /// Messages that mean what this table says, whatever error and path they hold. The first row that matches counts.
 pub const EXACT: &[Symptom] = {
@@ -100,6 +100,8 @@ pub const EXACT: &[Symptom] = {
         (LookAlike, r"shared memory broadcast block|resource_tracker|NCCL INFO|File .*, line \d+, in \S+\s*$"),
         (LookAlike, r"PCIe Bus Error|(install|regist)\w* .*handler.*SIGBUS|SIGBUS.*handlers? (install|regist)"),
         (LookAlike, r"not enough space for /([^d]|d[^e])"),
+        // From this call, ENOSPC means the limit on watches.
+        (LookAlike, r"inotify_add_watch"),
         // NCCL prints whatever errno it has when it gives up, and a failed pin leaves ENOENT there.
         (PinningFailed, r"(shmutils\.cc|include/shm\.h|ShmOpen\b).* {GPU_FAILURE}"),
         (SizeZero, r"{NCCL_ATTACHING} (\S* \(size 0\)|/dev/shm/nccl- \()"),
@@ -145,18 +147,9 @@ pub const STATEMENTS: &[Symptom] = {
             OutOfRoom,
             r"({LACK_OF}{ROOM_IN}|exceeds (\w+ available in )?){FOLDER}{END}|{FOLDER}{ITS_SIZE} (is|was) {IS_SHORT}($|[^?])",
         ),
-        (SizeComplaint, r"({LACK_OF}|\blimited )({ROOM_IN})?{SHARED}{END}"),
-        (
-            SizeComplaint,
-            r"{SHARED}{ITS_SIZE}( (is|was|are|has|may be|might be))? ({IS_SHORT}|only|under|less than|exceed)",
-        ),
+        (SizeComplaint, r"{SHARED}{ITS_SIZE}( (is|was|are|has))? ({IS_SHORT}|only|under|less than|exceed)"),
         (SizeComplaint, r"\b(increas(e|ing)|enlarge|raise) (the |your |docker |size of |container's )*{SHARED}"),
         (SizeComplaint, r#"\b(use|try|pass|set|with|add(ing)?|increase) (the )?['"`]?--shm-size"#),
-        (
-            SizeComplaint,
-            r"SHMEM allocation limit is set to the default|Less than \S+ of free space in temporary directory",
-        ),
-        (SizeComplaint, r"共享内存.{0,12}(不足|不够|太小)|/dev/shm/\S+: Wrote only \d+ of"),
         // Failures that name no cause, and what else can explain them.
         (
             Unexplained,
@@ -173,6 +166,20 @@ pub const STATEMENTS: &[Symptom] = {
         (Unexplained, r"inline_container\.cc.* unexpected pos \d+ vs|PytorchStreamWriter failed writing file"),
     ]
 };
+
+/// Words for shared memory. With [`SHORTAGE`], they make the rule for lines that no table knows.
+pub const SHARED_MEMORY: &str = r"shared[ _-]?(mem|storage)|\bd?shm(em|_open)?\b|共享内存";
+
+/// Words for a lack of space, or for a write that was cut short.
+pub const SHORTAGE: &str = concat!(
+    r"No space left|\bENOSPC\b|(errno|os error)\W{0,3}28\b|quota exceeded|\bStorageFull\b|不足|不够|太小",
+    r"|({LACK_OF}|\b(no|low|low on|limited|lack of|lacks|short of) )(\w+ ){0,2}(space|room|storage|capacity)\b",
+    r"|({LACK_OF}|\blimited )({ROOM_IN})?{SHARED}{END}",
+    r"|\b(is|was|are|be|became|nearly|almost|disk|device|system|space|\d+%) {IS_SHORT}\b|too small|(does not|doesn't|cannot) fit",
+    r"|\b(only|less than) \d\S*( \w+){0,3} (free|left|available)\b|exceeds? (the )?(available|free) ",
+    r"|\b(short|partial|incomplete|truncated)[ _]write|\b(wrote only|only wrote) \d|\bwrote \d+ (bytes )?(out )?of \d",
+    r"|\d+ requested and \d+ written|\bonly \d+( \w+){0,4} written",
+);
 
 /// The end of a Python traceback or of a C++ exception, with an errno and at most a name of `shm_open`'s.
 pub const BARE_ERROR: &str = r"(\[Errno \d+\]|what\(\):) +[a-z /-]+(: '/[^/]*')?\W*$";

@@ -110,6 +110,28 @@ fn a_guess_or_a_vague_complaint_is_a_maybe() {
 }
 
 #[test]
+fn any_line_that_names_shared_memory_and_a_shortage_is_a_maybe() {
+    for line in [
+        "BusException: insufficient usable storage for a ring of length=5033 in /dev/shm (tmpfs)",
+        "no space for the batch in /dev/shm/queue",
+        "/dev/shm mounted, disk is full",
+        "cache is /dev/shm; saving failed: No space left on device",
+        "ENOSPC while growing /psm_0a1b",
+        "short write to /dev/shm/ring: Input/output error",
+        "frames: wrote 4096 of 65536 bytes to </torch_1_2_3>",
+        "OSError: 1000 requested and 496 written (/dev/shm/a.npy)",
+        "the shared-memory arena has only 12 MB free",
+        "the model does not fit into shm",
+        "insufficient shared memory",
+        "n:1:2 [0] new.cc:1 NCCL WARN the pool in /dev/shm lacks space",
+        "共享内存不足",
+    ] {
+        assert_eq!(checks(&[line]), ["maybe-out-of-room"], "{line}");
+    }
+    assert!(text(&["short write to /dev/shm/ring."]).contains("SHMSPILL_NAMES='ring'"));
+}
+
+#[test]
 fn sigbus_is_known_by_name_number_and_exit_status() {
     assert_each(
         "bus-error",
@@ -174,8 +196,10 @@ fn look_alikes_and_healthy_lines_are_no_finding() {
         "OSError: [Errno 40] Too many levels of symbolic links: '/data/loop'",
         "inotify_add_watch for shared memory watcher failed: No space left on device",
         "using /dev/shm as the cache; not enough workers",
-        "/dev/shm mounted, disk is full",
-        "no space for the batch in /dev/shm/queue",
+        "short write to /data/out: wrote 4 of 9 bytes",
+        "insufficient permissions for /dev/shm",
+        "docker run --shm-size=1g trainer --mode full",
+        "no space for segment 12 of the index",
         "shared memory enabled, failed to create the log",
         "shmspill: restarting Python with the library, so the code before activate() runs again",
         "installed a handler for SIGSEGV, SIGBUS and SIGILL",

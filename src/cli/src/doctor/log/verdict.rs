@@ -91,7 +91,7 @@ fn describe(seen: &Sighting) -> Option<(Level, &'static str, String)> {
         Cause::BusError => {
             (Warning, "bus-error", "died of SIGBUS, which in a container most often means a full /dev/shm")
         }
-        Cause::SizeComplaint => (Warning, "maybe-out-of-room", "says that shared memory may be too small"),
+        Cause::SizeComplaint => (Warning, "maybe-out-of-room", "reports a lack of space that may be in /dev/shm"),
         Cause::Unexplained => {
             (Warning, "maybe-out-of-room", "failed as it does when /dev/shm is full, but names no cause")
         }
