@@ -281,7 +281,7 @@ def test_run_and_doctor_know_the_enabled_copy(box):
 
     def is_missed():
         findings = json.loads(root.run(SHMSPILL, "doctor", "--json").stdout)["findings"]
-        return any(finding["check"] == "preload" for finding in findings)
+        return any(finding["check"] == "preload" and finding["level"] != "ok" for finding in findings)
 
     assert is_missed()
     root.ok(SHMSPILL, "enable")

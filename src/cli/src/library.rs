@@ -1,6 +1,7 @@
-//! Finding `libshmspill.so`: beside the command, or else unpacked from inside it.
+//! Finding `libshmspill.so`: beside the command, in `/etc/ld.so.preload`, or else unpacked from inside the command.
 
 use crate::output::shown;
+use crate::preload::Preload;
 use crate::raw;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
@@ -20,7 +21,8 @@ const EMBEDDED: &[u8] = include_bytes!(env!("LIBRARY"));
 
 /// The absolute path of a library that can be preloaded.
 pub fn path() -> Result<PathBuf> {
-    if let Some(path) = installed() {
+    let enabled = || Preload::read().enabled_copy().map(PathBuf::from).filter(|path| can_be_preloaded(path));
+    if let Some(path) = installed().or_else(enabled) {
         return Ok(path);
     }
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cache")));
@@ -75,7 +77,7 @@ fn with_first_usable<T>(folders: impl Iterator<Item = PathBuf>, attempt: impl Fn
     bail!("found no place for {NAME}. Put it beside this command, or set XDG_CACHE_HOME to a writable folder{problems}")
 }
 
-/// The bytes of the library that `path` gives, without unpacking it.
+/// The bytes of the library that came with this command: the installed file, or else the embedded copy.
 pub fn bytes() -> Result<Cow<'static, [u8]>> {
     let Some(path) = installed() else { return Ok(EMBEDDED.into()) };
     Ok(fs::read(&path).with_context(|| format!("cannot read {}", shown(&path)))?.into())

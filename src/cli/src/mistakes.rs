@@ -39,7 +39,7 @@ fn examine(name: &OsStr, value: &OsStr) -> Option<Finding> {
         message: format!("{name} is not a setting, and is ignored"),
         remedy: match distance(&nearest) {
             0..=4 => format!("did you mean {nearest}?"),
-            _ => "see `shmspill run --help`".into(),
+            _ => format!("the settings are {}", VARIABLES.iter().map(Variable::name).collect::<Vec<_>>().join(", ")),
         },
     })
 }

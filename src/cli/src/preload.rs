@@ -36,6 +36,11 @@ impl Preload {
         self.is_in_variable() || self.listed.is_some()
     }
 
+    /// The copy that `/etc/ld.so.preload` gives to every program here, as it does after `shmspill enable`.
+    pub fn enabled_copy(&self) -> Option<&OsStr> {
+        self.listed.as_deref()
+    }
+
     fn is_in_variable(&self) -> bool {
         self.working.iter().any(|entry| is_ours(entry))
     }

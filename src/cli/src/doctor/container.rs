@@ -7,6 +7,7 @@ use super::{nccl, trial};
 use crate::mistakes::{self, Finding};
 use crate::output::{io_error, shown};
 use crate::preload::Preload;
+use crate::preload_list::LIST;
 use spill::command::{self, Medium, Memory, Size, Switch, VARIABLES, Variable, settings};
 use std::env;
 use std::ffi::OsStr;
@@ -19,8 +20,10 @@ pub fn examine() -> Report {
     let room = room::examine(&mut report);
     memory(&mut report);
     variables(&mut report);
-    let is_preloaded = preload(&mut report);
-    let names = names::examine(&mut report, is_preloaded);
+    let preload = Preload::read();
+    check_preload(&mut report, &preload);
+    let is_preloaded = preload.has_library();
+    let names = names::examine(&mut report, &preload);
     let works = spills_now.is_some() && backings(&mut report);
     nccl::examine(&mut report);
     report.works = Some(works);
@@ -53,23 +56,22 @@ fn what_spills() -> String {
     format!("known programs{also} and other shared memory{rest}")
 }
 
-/// Whether this process has the library, from `LD_PRELOAD` or `/etc/ld.so.preload`.
-fn preload(report: &mut Report) -> bool {
-    let preload = Preload::read();
-    let remedy =
+/// Says whether this process has the library, and whether from `LD_PRELOAD` or `/etc/ld.so.preload`.
+fn check_preload(report: &mut Report, preload: &Preload) {
+    let how_to_preload =
         "run `shmspill enable`, start the job with `shmspill run -- COMMAND`, or set LD_PRELOAD=$(shmspill path)";
     for entry in &preload.stale {
-        report.add(
-            Level::Warning,
-            "preload",
-            format!("LD_PRELOAD has {}, which cannot be loaded", shown(entry)),
-            remedy,
-        );
+        let message = format!("LD_PRELOAD has {}, which cannot be loaded", shown(entry));
+        let remedy = if preload.has_library() { "remove it from LD_PRELOAD" } else { how_to_preload };
+        report.add(Level::Warning, "preload", message, remedy);
     }
-    if !preload.has_library() && preload.stale.is_empty() {
-        report.add(Level::Note, "preload", "the library is not preloaded here".into(), remedy);
+    if let Some(copy) = preload.enabled_copy() {
+        report.ok("preload", format!("preload: on, since {LIST} lists {}", shown(copy)));
+    } else if preload.has_library() {
+        report.ok("preload", "preload: on for programs that inherit this LD_PRELOAD".into());
+    } else if preload.stale.is_empty() {
+        report.add(Level::Note, "preload", "the library is not preloaded here".into(), how_to_preload);
     }
-    preload.has_library()
 }
 
 /// Whether a new segment would spill, unless `/dev/shm` is unusable.

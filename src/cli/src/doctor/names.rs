@@ -2,6 +2,7 @@
 
 use super::report::{Level, Report};
 use crate::output::shown;
+use crate::preload::Preload;
 use crate::processes::{self, FileId};
 use crate::{binary, library, raw};
 use spill::command::{self, Medium, NamedSegment, State};
@@ -15,6 +16,10 @@ const MAX_LISTED: usize = 8;
 /// Our library is far smaller, even with debugging information. Larger files are not worth opening.
 const MAX_LIBRARY: u64 = 32 << 20;
 
+/// What a process without the library makes of a spilled name.
+const SEEN_AS_LINK: &str =
+    "to them a spilled name is a link, so their shm_open fails and their cp -r, mv and tar lose the bytes";
+
 /// The worst that was found.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Names {
@@ -26,17 +31,20 @@ pub enum Names {
     Lost,
 }
 
-/// Warns of both. `is_preloaded` says whether this command has the library.
-pub fn examine(report: &mut Report, is_preloaded: bool) -> Names {
+/// Warns of names that have lost their memory, and of processes that see spilled names as links.
+pub fn examine(report: &mut Report, preload: &Preload) -> Names {
     let (lost, kept): (Vec<_>, Vec<_>) = command::named_segments().into_iter().partition(|it| it.state == State::Dead);
     let mut worst = Names::Well;
     if !kept.is_empty() {
         let mut lacking = processes_without_library();
-        lacking.extend((!is_preloaded).then(|| "this command".into()));
+        lacking.extend((!preload.has_library()).then(|| "this command".into()));
         if !lacking.is_empty() {
             let message = format!("{} spilled, and these lack the library: {}", names_of(&kept), listed(lacking));
-            let remedy = "to them a spilled name is a link, so their shm_open fails and their cp -r, mv and tar lose the \
-                          bytes. Run `shmspill enable` and restart them, or set LD_PRELOAD for the whole container";
+            let action = match preload.enabled_copy() {
+                Some(_) => "Restart them, since they started before `shmspill enable` ran or outside this container",
+                None => "Run `shmspill enable` and restart them, or set LD_PRELOAD for the whole container",
+            };
+            let remedy = format!("{SEEN_AS_LINK}. {action}");
             report.add(Level::Warning, "partly-preloaded", message, remedy);
             worst = Names::SeenAsLinks;
         }

@@ -66,7 +66,7 @@ pub fn examine(report: &mut Report) -> Room {
         parts.push(format!("{} more ({})", rest.len(), amount(rest.iter().map(|(_, used)| weight(used)).sum())));
     }
     let holds = if parts.is_empty() { "files that cannot be seen from here".into() } else { parts.join(", ") };
-    let remedy = "remove what is not needed, or start what fills it with `shmspill run --names '**' -- COMMAND`";
+    let remedy = "remove what is not needed, or preload the program that fills it and list its files in SHMSPILL_NAMES";
     report.add(Level::Warning, "shm-full", format!("/dev/shm {state}. It holds {holds}"), remedy);
     room
 }

@@ -18,6 +18,7 @@ mod verdict;
 
 use super::report::Report;
 use crate::output::shown;
+use crate::preload::Preload;
 use anyhow::{Context, Result, ensure};
 use matcher::Matcher;
 use std::collections::BTreeMap;
@@ -31,12 +32,13 @@ pub fn read(path: &Path) -> Result<Report> {
     let read = || {
         let source: Box<dyn Read> =
             if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        diagnose(BufReader::with_capacity(1 << 16, source))
+        diagnose(BufReader::with_capacity(1 << 16, source), Preload::read().enabled_copy().is_some())
     };
     read().with_context(|| format!("cannot read {}", shown(path)))
 }
 
-fn diagnose(mut log: impl BufRead) -> Result<Report> {
+/// `is_enabled` says that `/etc/ld.so.preload` gives the library to every program here, which changes the advice.
+fn diagnose(mut log: impl BufRead, is_enabled: bool) -> Result<Report> {
     let start = log.fill_buf()?;
     let is_packed = [&b"\x1f\x8b"[..], b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"]
         .iter()
@@ -51,7 +53,7 @@ fn diagnose(mut log: impl BufRead) -> Result<Report> {
         matcher.take(line);
         transports.take(line);
     })?;
-    let mut report = verdict::report(&matcher.finish());
+    let mut report = verdict::report(&matcher.finish(), is_enabled);
     transports.finish(&mut report);
     Ok(report)
 }

@@ -5,12 +5,32 @@ use super::matcher::Sighting;
 use super::programs::Need;
 use super::symptoms::Cause;
 
-const RUN: &str = "start the job with `shmspill run -- COMMAND`";
-const WHOLE_CONTAINER: &str = "preload the whole container (`shmspill enable`)";
+/// What the advice depends on, besides the message.
+#[derive(Clone, Copy)]
+pub struct Situation {
+    /// The log has a line of the library's, so some process of the job had it.
+    pub was_loaded: bool,
+    /// `/etc/ld.so.preload` gives the library to every program where `doctor` runs. The log may be from elsewhere.
+    pub is_enabled: bool,
+}
 
-/// The remedy. `was_loaded` says that the log has a line of the library's.
-pub fn of(seen: &Sighting, was_loaded: bool) -> String {
-    let room = more_room(seen, was_loaded);
+const RUN_HERE: &str = "run the job in this container, where the preload is on";
+
+impl Situation {
+    /// How to give the library to one job.
+    fn preload_job(self) -> &'static str {
+        if self.is_enabled { RUN_HERE } else { "start the job with `shmspill run -- COMMAND`" }
+    }
+
+    /// How to give it to every process that may touch the job's files.
+    fn preload_all(self) -> &'static str {
+        if self.is_enabled { RUN_HERE } else { "preload the whole container (`shmspill enable`)" }
+    }
+}
+
+/// The remedy for one kind of message.
+pub fn of(seen: &Sighting, situation: Situation) -> String {
+    let (room, preload_job) = (more_room(seen, situation), situation.preload_job());
     match seen.cause {
         Cause::BusError => format!("{room}; a mapped file that was truncated gives the same signal"),
         Cause::PinningFailed => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
@@ -22,7 +42,7 @@ pub fn of(seen: &Sighting, was_loaded: bool) -> String {
         Cause::PinningFailedWithRoom => {
             "/dev/shm must be a tmpfs, and the GPU's driver must match its runtime; `shmspill doctor` tests CUDA's pinning".into()
         }
-        Cause::Removed if was_loaded => {
+        Cause::Removed if situation.was_loaded => {
             "run `shmspill doctor` there: it names what a killed shmspill-keeper took with it".into()
         }
         Cause::Removed => "check that its creator did not die first, perhaps for lack of room, and that every process has the same /dev/shm. \
@@ -36,33 +56,35 @@ pub fn of(seen: &Sighting, was_loaded: bool) -> String {
         Cause::NoShm if seen.program.is_nccl() || seen.program.need == Need::Listing => {
             "mount a writable tmpfs of any size on /dev/shm; shmspill needs one for this too".into()
         }
-        Cause::NoShm => format!("{RUN}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp"),
-        Cause::OtherError(error) => way_around(error),
-        Cause::LikelyOutOfDescriptors => way_around(Error::Descriptors),
+        Cause::NoShm => format!("{preload_job}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp"),
+        Cause::OtherError(error) => way_around(error, situation),
+        Cause::LikelyOutOfDescriptors => way_around(Error::Descriptors, situation),
         Cause::OwnWarning => "do as the line says".into(),
-        Cause::NotLoaded => format!("install shmspill where the job runs, and {RUN}; a static program cannot load it"),
+        Cause::NotLoaded => format!("install shmspill where the job runs, and {preload_job}; a static program cannot load it"),
         _ => room,
     }
 }
 
-fn more_room(seen: &Sighting, was_loaded: bool) -> String {
+fn more_room(seen: &Sighting, situation: Situation) -> String {
+    let (preload_job, preload_all) = (situation.preload_job(), situation.preload_all());
     let follow_its_line = "if a file still does not fit, the library prints the setting that it needs";
     match (seen.program.need, &seen.glob) {
         (Need::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
                                 (`shmspill doctor` names it), or have that spill"
             .into(),
-        (Need::Listing, Some(glob)) => format!("{WHOLE_CONTAINER}, and set SHMSPILL_NAMES='{glob}'"),
-        (Need::Listing, None) => format!("{WHOLE_CONTAINER}, and list the file in SHMSPILL_NAMES"),
-        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {RUN}; {follow_its_line}"),
-        _ if was_loaded => format!("some process had the library, but perhaps not this one: {WHOLE_CONTAINER}"),
-        (Need::Preload, _) => RUN.into(),
-        (Need::PreloadFirst, _) => format!("{RUN}; {follow_its_line}"),
+        (Need::Listing, Some(glob)) => format!("{preload_all}, and set SHMSPILL_NAMES='{glob}'"),
+        (Need::Listing, None) => format!("{preload_all}, and list the file in SHMSPILL_NAMES"),
+        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {follow_its_line}"),
+        _ if situation.was_loaded => format!("some process had the library, but perhaps not this one: {preload_all}"),
+        (Need::Preload, _) => preload_job.into(),
+        (Need::PreloadFirst, _) => format!("{preload_job}; {follow_its_line}"),
     }
 }
 
-fn way_around(error: Error) -> String {
+fn way_around(error: Error, situation: Situation) -> String {
+    let preload_all = situation.preload_all();
     match error {
-        Error::Link => return format!("a spilled name is a link to a process without the library: {WHOLE_CONTAINER}"),
+        Error::Link => return format!("a spilled name is a link to a process without the library: {preload_all}"),
         Error::Descriptors => {
             "raise the limit on open files with `ulimit -n`, or keep fewer shared tensors or segments open"
         }

@@ -14,7 +14,7 @@ const SAVE_CUT_SHORT: &str = "RuntimeError: [enforce fail at inline_container.cc
 const LOCK: &str = "    SemLock.__init__(self, SEMAPHORE, 1, 1, ctx=ctx)";
 
 fn report(lines: &[&str]) -> Report {
-    diagnose(lines.join("\n").as_bytes()).unwrap()
+    diagnose(lines.join("\n").as_bytes(), false).unwrap()
 }
 
 fn checks(lines: &[&str]) -> Vec<&'static str> {
@@ -366,6 +366,29 @@ fn the_remedy_is_the_programs_own() {
     assert!(text(&["libfabric:9: Not enough available space in /dev/shm."]).contains("SHMSPILL_REPORT_FREE=on"));
     assert!(text(&[LOCK, NO_SPACE]).contains("semaphores never spill"));
     assert!(text(&[SYSTEM_ERROR]).contains("NCCL_DEBUG") && !text(&[WORKER_GONE]).contains("NCCL"));
+}
+
+#[test]
+fn no_advice_is_to_preload_where_that_is_done() {
+    for line in [
+        CREATING,
+        WILL_NOT_PIN,
+        SYSTEM_ERROR,
+        SAVE_CUT_SHORT,
+        "Bus error",
+        "/dev/shm is too small",
+        "cp: /dev/shm/a: No space left",
+        "shm_open(/ring): Read-only file system",
+        "shm_open(/ring) failed: Symbolic link loop",
+        "shmspill: /dev/shm/a spilled to memfd\nBus error",
+        "shmspill: command not found",
+    ] {
+        let advises_preload = |is_enabled| {
+            let said = serde_json::to_string(&diagnose(line.as_bytes(), is_enabled).unwrap()).unwrap();
+            said.contains("shmspill run") || said.contains("shmspill enable")
+        };
+        assert!(advises_preload(false) && !advises_preload(true), "{line}");
+    }
 }
 
 #[test]

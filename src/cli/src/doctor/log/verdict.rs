@@ -3,12 +3,12 @@
 use super::calls::Error;
 use super::matcher::Sighting;
 use super::programs::{self, Need};
-use super::remedies;
+use super::remedies::{self, Situation};
 use super::symptoms::Cause;
 use crate::doctor::report::{Level, Report};
 
 /// A finding for each sighting that matters, and the summary.
-pub fn report(sightings: &[Sighting]) -> Report {
+pub fn report(sightings: &[Sighting], is_enabled: bool) -> Report {
     let was_loaded = sightings.iter().any(|seen| matches!(seen.cause, Cause::OwnWarning | Cause::OwnRemark));
     let kept: Vec<_> =
         sightings.iter().filter(|seen| !sightings.iter().any(|other| accounts_for(other, seen))).collect();
@@ -17,7 +17,7 @@ pub fn report(sightings: &[Sighting]) -> Report {
         let Some((level, check, what)) = describe(seen) else { continue };
         let more = if seen.count > 1 { format!(" and {} more", seen.count - 1) } else { String::new() };
         let message = format!("{what} (line {}{more}): {}", seen.line_number, seen.quote);
-        report.add(level, check, message, remedies::of(seen, was_loaded));
+        report.add(level, check, message, remedies::of(seen, Situation { was_loaded, is_enabled }));
     }
     let has = |check| report.findings.iter().any(|finding| finding.check == check);
     let proofs: Vec<_> = kept.iter().filter(|seen| seen.cause == Cause::OutOfRoom).collect();
