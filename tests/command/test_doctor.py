@@ -10,14 +10,14 @@ import pytest
 from harness import COMMAND, LIBRARY, MIB, sandbox
 from harness.box import PRELOAD, SHM
 from harness.doctor import checks, doctor, said
-from harness.system import refusing
+from harness.system import refusing, with_own_tmpfs
 
 
 def test_a_stock_container_fits_on_a_screen(box):
     text = box.ok(COMMAND, "doctor", env=PRELOAD).stdout
     assert len(text.splitlines()) <= 12 and "\x1b" not in text
     for part in (
-        "/dev/shm: 64 MiB, 0 B used; known programs' new segments spill",
+        "/dev/shm: 64 MiB, 0 B used",
         "MIN_FREE=auto",
         "memfd: two processes",
         "huge pages",
@@ -53,6 +53,25 @@ def test_it_fails_only_when_no_backing_works(box):
 
 MAKE_A_LOCK = sys.executable, "-c", "import multiprocessing; multiprocessing.Lock()"
 ALL_NAMES = {**PRELOAD, "SHMSPILL_NAMES": "**"}
+
+
+def test_a_dev_shm_that_the_user_may_not_write_is_named_with_a_remedy(box):
+    command = shutil.copy(COMMAND, box.folder())
+    SHM.chmod(0o755)
+    done = box.run(command, "doctor", user=1234)
+    assert done.returncode == 1 and "this user may not write to /dev/shm." in done.stdout
+    assert "user 1234 may not write to /dev/shm, which belongs to user 0 and has the mode 755" in done.stdout
+    assert "chmod 1777 /dev/shm" in done.stdout
+    box.ok("chmod", "1777", SHM)
+    assert "two processes shared" in box.ok(command, "doctor", user=1234).stdout
+
+
+def test_a_hidden_proc_is_named_and_its_remedy_works(box):
+    hidden = {"before": with_own_tmpfs("/proc"), "privileged": True}
+    report = doctor(box, status=1, **hidden)
+    assert "/proc is hidden" in report["summary"] and "needs /proc, which is not mounted" in said(report, "error")
+    assert "SHMSPILL_DIR" in said(report, "error")
+    assert "(tmpfs): two processes shared" in said(doctor(box, env={"SHMSPILL_DIR": box.folder()}, **hidden), "ok")
 
 
 @pytest.mark.parametrize("env", [{}, ALL_NAMES], ids=["plain", "preloaded and told of room"])
@@ -93,7 +112,6 @@ def test_a_dev_shm_without_free_inodes_is_full_too(box):
         (ALL_NAMES, "every file in /dev/shm but semaphores."),
         ({**PRELOAD, "SHMSPILL_NAMES": "**,!mine*"}, "excluded names"),
         ({}, "once the library is preloaded"),
-        ({**PRELOAD, "SHMSPILL_MIN_FREE": "1M"}, "only if /dev/shm runs low"),
         ({**ALL_NAMES, "SHMSPILL_MODE": "off"}, "turned off"),
     ],
 )

@@ -6,13 +6,13 @@ use crate::raw;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 use std::borrow::Cow;
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr, c_char};
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, process};
+use std::{env, io, process};
 
 const NAME: &str = "libshmspill.so";
 /// Only our library exports this, whatever its file is called.
@@ -83,6 +83,15 @@ pub fn bytes() -> Result<Cow<'static, [u8]>> {
     Ok(fs::read(&path).with_context(|| format!("cannot read {}", shown(&path)))?.into())
 }
 
+/// This command's own file. Without `/proc`, that is the path by which it was started.
+pub fn own_path() -> io::Result<PathBuf> {
+    env::current_exe().or_else(|_| {
+        // SAFETY: Linux gives every process this entry, which points to a string that lasts as long as the process.
+        let started_as = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
+        fs::canonicalize(OsStr::from_bytes(started_as.to_bytes()))
+    })
+}
+
 /// Whether `path` is named as our library's files are.
 pub fn has_our_name(path: &OsStr) -> bool {
     Path::new(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libshmspill"))
@@ -90,7 +99,7 @@ pub fn has_our_name(path: &OsStr) -> bool {
 
 /// As a build leaves it, or as the wheel installs it. Another user's file could be anything.
 pub fn installed() -> Option<PathBuf> {
-    let command = env::current_exe().ok()?;
+    let command = own_path().ok()?;
     let (owner, folder) = (command.metadata().ok()?.uid(), command.parent()?);
     let candidates = [Some(folder.join(NAME)), folder.parent().map(|prefix| prefix.join("lib").join(NAME))];
     candidates.into_iter().flatten().find(|path| {

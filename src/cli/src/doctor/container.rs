@@ -8,15 +8,28 @@ use crate::mistakes::{self, Finding};
 use crate::output::{io_error, shown};
 use crate::preload::Preload;
 use crate::preload_list::LIST;
+use crate::raw;
+use rustix::fs::Access;
+use rustix::io::Errno;
+use rustix::process::getuid;
 use spill::command::{self, Medium, Memory, Size, Switch, VARIABLES, Variable, settings};
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// Whether this process can make names in `/dev/shm`. Even a spilled file needs its name there.
+#[derive(Clone, Copy, PartialEq)]
+enum Shm {
+    Usable,
+    MissingOrReadOnly,
+    Forbidden,
+}
 
 /// Runs every check.
 pub fn examine() -> Report {
     let mut report = Report::default();
-    let spills_now = shm_size(&mut report);
+    let shm = check_shm(&mut report);
     let room = room::examine(&mut report);
     memory(&mut report);
     variables(&mut report);
@@ -24,20 +37,23 @@ pub fn examine() -> Report {
     check_preload(&mut report, &preload);
     let is_preloaded = preload.has_library();
     let names = names::examine(&mut report, &preload);
-    let works = spills_now.is_some() && backings(&mut report);
+    let works = shm == Shm::Usable && backings(&mut report);
     nccl::examine(&mut report);
     report.works = Some(works);
     let works_if = if is_preloaded { "Spilling works" } else { "Spilling will work, once the library is preloaded," };
     report.summary = match room {
-        _ if spills_now.is_none() => "Nothing can spill here, but shm_open and sem_open get a folder in /tmp.".into(),
+        _ if shm == Shm::Forbidden => "Nothing can spill, since this user may not write to /dev/shm.".into(),
+        _ if shm == Shm::MissingOrReadOnly => {
+            "Nothing can spill here, but shm_open and sem_open get a folder in /tmp.".into()
+        }
+        _ if !works && !has_proc() => "Spilling cannot work in this container, since /proc is hidden.".into(),
         _ if !works => "Spilling cannot work in this container.".into(),
         _ if names == Names::Lost => "Spilling can work, but names that had spilled have lost their memory.".into(),
         _ if names == Names::SeenAsLinks => "Names have spilled, and some processes see only links there.".into(),
         _ if settings().mode == Switch::Off => "Spilling can work in this container, but it is turned off.".into(),
         Room::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
         Room::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),
-        Room::Enough if spills_now == Some(true) => format!("{works_if} for {}.", what_spills()),
-        Room::Enough => format!("{works_if} and will start only if /dev/shm runs low."),
+        Room::Enough => format!("{works_if} for {}.", what_spills()),
     };
     report
 }
@@ -74,18 +90,35 @@ fn check_preload(report: &mut Report, preload: &Preload) {
     }
 }
 
-/// Whether a new segment would spill, unless `/dev/shm` is unusable.
-fn shm_size(report: &mut Report) -> Option<bool> {
-    let shm = command::examine_shm().map_err(|errno| {
-        let remedy = "mount a writable tmpfs of any size there. Until then nothing spills, and the library keeps the names of \
-                      shm_open and sem_open in /tmp";
-        report.add(Level::Error, "shm", format!("/dev/shm cannot be used: {}", io_error(errno)), remedy);
-    });
-    let shm = shm.ok()?;
+/// Reports the size of `/dev/shm`, or why it cannot be used.
+fn check_shm(report: &mut Report) -> Shm {
+    let shm = match command::examine_shm() {
+        Ok(shm) => shm,
+        Err(errno) => {
+            let remedy = "mount a writable tmpfs of any size there. Until then nothing spills, and the library keeps \
+                          the names of shm_open and sem_open in /tmp";
+            report.add(Level::Error, "shm", format!("/dev/shm cannot be used: {}", io_error(errno)), remedy);
+            return Shm::MissingOrReadOnly;
+        }
+    };
+    if rustix::fs::access(c"/dev/shm", Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS) {
+        let owner_and_mode = raw::stat(Path::new("/dev/shm")).map_or(String::new(), |folder| {
+            format!(", which belongs to user {} and has the mode {:o}", folder.st_uid, folder.st_mode & 0o7777)
+        });
+        let message = format!("user {} may not write to /dev/shm{owner_and_mode}", getuid().as_raw());
+        let remedy = "have root run `chmod 1777 /dev/shm`, mount a tmpfs there with mode=1777, or run the job as its \
+                      owner. If the mode already allows it, look for a rule of SELinux or AppArmor";
+        report.add(Level::Error, "shm", message, remedy);
+        return Shm::Forbidden;
+    }
     let size = shm.total.map_or("no size limit".into(), |total| format!("{}, {} used", Size(total), Size(shm.used)));
-    let verdict = shm.stays.map_or("spill".into(), |why| format!("stay, since {why}"));
-    report.ok("shm", format!("/dev/shm: {size}; known programs' new segments {verdict}"));
-    Some(shm.stays.is_none())
+    report.ok("shm", format!("/dev/shm: {size}"));
+    Shm::Usable
+}
+
+/// Whether `/proc` shows this process. One that was mounted for another pid namespace does not.
+fn has_proc() -> bool {
+    raw::stat(Path::new("/proc/self/fd")).is_some()
 }
 
 fn memory(report: &mut Report) {
@@ -125,6 +158,12 @@ fn backings(report: &mut Report) -> bool {
     let (mut works, mut has_huge_pages) = (false, None);
     for path in settings().folders.items().map(Some).chain([None]) {
         let title = path.map_or("memfd".into(), |path| format!("folder {}", shown(OsStr::from_bytes(path))));
+        let level_of_failure = if works || path.is_some() { Level::Warning } else { Level::Error };
+        if path.is_none() && !has_proc() {
+            let message = "memfd: it needs /proc, which is not mounted, or is that of another pid namespace".into();
+            report.add(level_of_failure, "backing", message, "mount /proc, or put a second tmpfs in SHMSPILL_DIR");
+            continue;
+        }
         let medium = match path.map_or(Ok(Medium::Memfd), command::examine_folder) {
             Ok(medium) => medium,
             Err(unfit) => {
@@ -149,17 +188,11 @@ fn backings(report: &mut Report) -> bool {
                 }
             }
             Err(error) => {
-                let level = if works || path.is_some() { Level::Warning } else { Level::Error };
-                report.add(
-                    level,
-                    "backing",
-                    format!("{title}: {error:#}"),
-                    if path.is_some() {
-                        "mend the folder, or drop it from SHMSPILL_DIR"
-                    } else {
-                        "do as the message says"
-                    },
-                );
+                let remedy = match path {
+                    Some(_) => "mend the folder, or drop it from SHMSPILL_DIR",
+                    None => "remove the cause that the message names, or enlarge /dev/shm",
+                };
+                report.add(level_of_failure, "backing", format!("{title}: {error:#}"), remedy);
             }
         }
     }

@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, io, ptr};
+use std::{io, ptr};
 
 const SIZE: usize = (4 << 20) + 4;
 const ASKED: u8 = 0x5a;
@@ -30,7 +30,7 @@ pub struct Outcome {
 
 /// Tries a `SHMSPILL_DIR` folder, or with `None` memfd.
 pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
-    let mut command = Command::new(env::current_exe().context("cannot find this command: is /proc mounted?")?);
+    let mut command = Command::new(library::own_path().context("cannot find this command")?);
     for name in VARIABLES.iter().map(Variable::name).filter(|&name| name != "SHMSPILL_HUGEPAGES") {
         command.env_remove(name);
     }
@@ -78,7 +78,7 @@ fn share(file: &File, path: &str) -> Result<Outcome> {
     );
     let bytes = map(file)?;
     bytes.fill(ASKED);
-    let status = Command::new(env::current_exe()?).args(["trial", path]).status()?;
+    let status = Command::new(library::own_path()?).args(["trial", path]).status()?;
     // SAFETY: these are bytes of the mapping, which the other process has changed.
     let is_answered = bytes.iter().all(|byte| unsafe { ptr::read_volatile(byte) } == ANSWERED);
     ensure!(status.success() && is_answered, "a second process could not share the segment");
