@@ -37,6 +37,12 @@ pub fn is_static(path: &Path) -> bool {
     !is_loader && file.segments().iter().all(|segment| segment.p_type != PT_INTERP)
 }
 
+/// Whether Go's linker made it. Go code makes its own system calls, so they bypass the library even if it is loaded.
+pub fn is_go(path: &Path) -> bool {
+    let Some(mut file) = parse(path) else { return false };
+    [".go.buildinfo", ".note.go.buildid"].iter().any(|name| matches!(file.section_header_by_name(name), Ok(Some(_))))
+}
+
 /// Whether it is a library that defines `name`.
 pub fn exports(path: &Path, name: &str) -> bool {
     let Some(mut file) = parse(path) else { return false };

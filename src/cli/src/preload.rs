@@ -9,6 +9,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs, path};
 
+/// What no preload reaches, as a sentence for the user.
+pub const BYPASS: &str = "Static and Go programs bypass the library, and so do calls that a program looks up in libc \
+                          itself, as Julia's ccall does";
+
 /// The entries of this process's `LD_PRELOAD`.
 pub struct Preload {
     /// Other libraries, and any copy of ours that loaded, in their order.

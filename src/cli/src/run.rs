@@ -14,7 +14,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 /// The settings, and the command to run with them.
@@ -72,6 +72,17 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
 }
 
+fn warn_if_it_bypasses_the_library(program: &Path) {
+    let why = if binary::is_static(program) {
+        "is static, and cannot load the library"
+    } else if binary::is_go(program) {
+        "is a Go program, and makes its own system calls, which bypass the library"
+    } else {
+        return;
+    };
+    eprintln!("shmspill: {} {why}. The programs that it starts can still use it", shown(program));
+}
+
 /// Returns only if the command could not be started.
 pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     let preload = Preload::read();
@@ -82,11 +93,8 @@ pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     for Finding { message, remedy, .. } in mistakes::in_environment(&options.0) {
         eprintln!("shmspill: {message}; {remedy}");
     }
-    if let Some(program) = locate(&command[0]).map(binary::interpreter_or_itself).filter(|it| binary::is_static(it)) {
-        eprintln!(
-            "shmspill: {} is static, and cannot load the library. Only the dynamically linked programs that it starts will",
-            shown(program)
-        );
+    if let Some(program) = locate(&command[0]).map(binary::interpreter_or_itself) {
+        warn_if_it_bypasses_the_library(&program);
     }
     let mut job = Command::new(&command[0]);
     if env::var_os(step_end::TASK.to_str()?).is_some() {

@@ -6,7 +6,7 @@ use super::room::{self, Room};
 use super::{nccl, trial};
 use crate::mistakes::{self, Finding};
 use crate::output::{io_error, shown};
-use crate::preload::Preload;
+use crate::preload::{BYPASS, Preload};
 use crate::preload_list::LIST;
 use crate::raw;
 use rustix::fs::Access;
@@ -82,9 +82,9 @@ fn check_preload(report: &mut Report, preload: &Preload) {
         report.add(Level::Warning, "preload", message, remedy);
     }
     if let Some(copy) = preload.enabled_copy() {
-        report.ok("preload", format!("preload: on, since {LIST} lists {}", shown(copy)));
+        report.ok("preload", format!("preload: on, since {LIST} lists {}. {BYPASS}", shown(copy)));
     } else if preload.has_library() {
-        report.ok("preload", "preload: on for programs that inherit this LD_PRELOAD".into());
+        report.ok("preload", format!("preload: on for programs that inherit this LD_PRELOAD. {BYPASS}"));
     } else if preload.stale.is_empty() {
         report.add(Level::Note, "preload", "the library is not preloaded here".into(), how_to_preload);
     }

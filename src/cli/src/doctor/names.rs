@@ -36,7 +36,7 @@ pub fn examine(report: &mut Report, preload: &Preload) -> Names {
     let (lost, kept): (Vec<_>, Vec<_>) = command::named_segments().into_iter().partition(|it| it.state == State::Dead);
     let mut worst = Names::Well;
     if !kept.is_empty() {
-        let mut lacking = processes_without_library();
+        let WithoutLibrary { not_preloaded: mut lacking, own_system_calls } = processes_without_library();
         lacking.extend((!preload.has_library()).then(|| "this command".into()));
         if !lacking.is_empty() {
             let message = format!("{} spilled, and these lack the library: {}", names_of(&kept), listed(lacking));
@@ -45,6 +45,18 @@ pub fn examine(report: &mut Report, preload: &Preload) -> Names {
                 None => "Run `shmspill enable` and restart them, or set LD_PRELOAD for the whole container",
             };
             let remedy = format!("{SEEN_AS_LINK}. {action}");
+            report.add(Level::Warning, "partly-preloaded", message, remedy);
+            worst = Names::SeenAsLinks;
+        }
+        if !own_system_calls.is_empty() {
+            let message = format!(
+                "{} spilled, and these are without the library, since they make their own system calls: {}",
+                names_of(&kept),
+                listed(own_system_calls)
+            );
+            let remedy = "to them a spilled name is a link, which they may skip or copy without its bytes, and no preload \
+                          changes that. Give them a copy made with a preloaded cp, or keep their files from spilling \
+                          with SHMSPILL_NAMES='!NAME'";
             report.add(Level::Warning, "partly-preloaded", message, remedy);
             worst = Names::SeenAsLinks;
         }
@@ -73,23 +85,41 @@ fn listed(mut items: Vec<String>) -> String {
     items.join(", ") + &if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) }
 }
 
-/// The other processes that have this `/dev/shm`, and can be seen not to have the library.
-fn processes_without_library() -> Vec<String> {
+/// Processes that can be seen not to use the library, each as its pid and program.
+///
+/// A process that is in neither list may still bypass it: nothing in `/proc` shows a call that is looked up in libc's
+/// own handle, or made from a library that was loaded with `RTLD_DEEPBIND`.
+#[derive(Default)]
+struct WithoutLibrary {
+    /// They would use it if they were preloaded.
+    not_preloaded: Vec<String>,
+    /// Static and Go programs, for which a preload changes nothing.
+    own_system_calls: Vec<String>,
+}
+
+/// Examines the other processes that have the same `/dev/shm`.
+fn processes_without_library() -> WithoutLibrary {
     let shm_under = |root: &Path| raw::stat(&root.join("dev/shm")).map(|shm| (shm.st_dev, shm.st_ino));
     let (own_shm, mut known) = (shm_under(Path::new("/")), BTreeMap::<FileId, bool>::new());
-    let mut lacking = Vec::new();
+    let mut without = WithoutLibrary::default();
     for (pid, folder, command) in processes::others() {
         let root = folder.join("root");
         let Ok(files) = processes::mapped_files(&folder) else { continue };
-        let has_library =
-            files.iter().any(|(&id, file)| *known.entry(id).or_insert_with(|| is_our_library(&root, &file.path)));
-        // An init such as tini uses no files, and could not be given the library.
-        let is_bare_init = || pid == 1 && binary::is_static(&folder.join("exe"));
-        if !files.is_empty() && !has_library && shm_under(&root) == own_shm && !is_bare_init() {
-            lacking.push(format!("pid {pid} ({})", shown(command.split(' ').next().unwrap_or_default())));
+        if files.is_empty() || shm_under(&root) != own_shm {
+            continue;
+        }
+        let (exe, program) = (folder.join("exe"), shown(command.split(' ').next().unwrap_or_default()));
+        if binary::is_go(&exe) {
+            without.own_system_calls.push(format!("pid {pid} ({program}, a Go program)"));
+        } else if binary::is_static(&exe) {
+            // A static first process is an init such as tini, which uses no files.
+            without.own_system_calls.extend((pid != 1).then(|| format!("pid {pid} ({program}, a static program)")));
+        } else if !files.iter().any(|(&id, file)| *known.entry(id).or_insert_with(|| is_our_library(&root, &file.path)))
+        {
+            without.not_preloaded.push(format!("pid {pid} ({program})"));
         }
     }
-    lacking
+    without
 }
 
 /// The name counts too, since an upgrade may have replaced the file.

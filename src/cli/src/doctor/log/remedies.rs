@@ -4,6 +4,7 @@ use super::calls::Error;
 use super::matcher::Sighting;
 use super::programs::Need;
 use super::symptoms::Cause;
+use crate::preload::BYPASS;
 
 /// What the advice depends on, besides the message.
 #[derive(Clone, Copy)]
@@ -60,7 +61,7 @@ pub fn of(seen: &Sighting, situation: Situation) -> String {
         Cause::OtherError(error) => way_around(error, situation),
         Cause::LikelyOutOfDescriptors => way_around(Error::Descriptors, situation),
         Cause::OwnWarning => "do as the line says".into(),
-        Cause::NotLoaded => format!("install shmspill where the job runs, and {preload_job}; a static program cannot load it"),
+        Cause::NotLoaded => format!("install shmspill where the job runs, and {preload_job}; a static or Go program cannot use it"),
         _ => room,
     }
 }
@@ -75,7 +76,9 @@ fn more_room(seen: &Sighting, situation: Situation) -> String {
         (Need::Listing, Some(glob)) => format!("{preload_all}, and set SHMSPILL_NAMES='{glob}'"),
         (Need::Listing, None) => format!("{preload_all}, and list the file in SHMSPILL_NAMES"),
         (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {follow_its_line}"),
-        _ if situation.was_loaded => format!("some process had the library, but perhaps not this one: {preload_all}"),
+        _ if situation.was_loaded => {
+            format!("some process had the library, but perhaps not this one: {preload_all}. {BYPASS}")
+        }
         (Need::Preload, _) => preload_job.into(),
         (Need::PreloadFirst, _) => format!("{preload_job}; {follow_its_line}"),
     }
@@ -84,7 +87,9 @@ fn more_room(seen: &Sighting, situation: Situation) -> String {
 fn way_around(error: Error, situation: Situation) -> String {
     let preload_all = situation.preload_all();
     match error {
-        Error::Link => return format!("a spilled name is a link to a process without the library: {preload_all}"),
+        Error::Link => {
+            return format!("a spilled name is a link to a process without the library: {preload_all}. {BYPASS}");
+        }
         Error::Descriptors => {
             "raise the limit on open files with `ulimit -n`, or keep fewer shared tensors or segments open"
         }

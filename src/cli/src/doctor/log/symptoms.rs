@@ -88,7 +88,7 @@ pub const EXACT: &[Symptom] = {
     &[
         // The library.
         (NotLoaded, r"libshmspill\S* from \S+ cannot be preloaded|shmspill: (command )?not found"),
-        (NotLoaded, r"shmspill: \S+ is static, and cannot load"),
+        (NotLoaded, r"shmspill: \S+ is (static, and cannot load|a Go program)"),
         (OwnRemark, r"(^|[^\w/.-])(?-i:shmspill): .*( spilled to | stays: | moved to |started a keeper|restart\w+ )"),
         (OwnWarning, r"(^|[^\w/.-])(?-i:shmspill): "),
         // Other things that are called shared memory: a GPU's, System V's, PostgreSQL's table of

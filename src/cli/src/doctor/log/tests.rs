@@ -396,6 +396,7 @@ fn the_librarys_own_lines_are_known() {
     assert_eq!(checks(&["[rank0]: shmspill: /dev/shm has no room for a"]), ["library-warning"]);
     let refused = "ERROR: ld.so: object '/x/libshmspill.so' from LD_PRELOAD cannot be preloaded: ignored.";
     assert_eq!(checks(&[refused]), ["preload"]);
+    assert_eq!(checks(&["shmspill: /bin/rclone is a Go program, and makes its own system calls"]), ["preload"]);
 }
 
 #[test]
