@@ -107,7 +107,7 @@ def test_a_dev_shm_without_free_inodes_is_full_too(box):
 @pytest.mark.parametrize(
     "env, claim",
     [
-        (PRELOAD, "saved files spill only if they are listed"),
+        (PRELOAD, "shared memory that does not fit; an ordinary file, even a mapped one, spills only if it is listed"),
         ({**PRELOAD, "SHMSPILL_NAMES": "mine*"}, "listed names"),
         (ALL_NAMES, "every file in /dev/shm but semaphores."),
         ({**PRELOAD, "SHMSPILL_NAMES": "**,!mine*"}, "excluded names"),

@@ -89,6 +89,6 @@ def test_it_warns_of_processes_without_the_library_once_a_name_has_spilled(box):
 def test_it_is_content_when_the_whole_container_has_the_library(box):
     sandbox.mount("etc", "/etc", "tmpfs")
     Path("/etc/ld.so.preload").write_text(f"{LIBRARY}\n")
-    script = 'fallocate -l 100M /dev/shm/large && "$0" doctor; exit'
+    script = 'SHMSPILL_NAMES=large fallocate -l 100M /dev/shm/large && "$0" doctor; exit'
     said = box.ok("unshare", "-pf", "--mount-proc", "sh", "-c", script, COMMAND, privileged=True).stdout
     assert "lack the library" not in said and "Spilling works" in said

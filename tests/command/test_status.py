@@ -22,7 +22,7 @@ def test_status_lists_segments_and_keepers(box):
     assert box.ok(COMMAND, "status").stdout == "No spilled segment was found.\n"
     box.peer().make('vllm_"a"\n', b"x", 100 * MIB)
     box.peer_in_other_container().make("vllm_b", size=5)
-    box.peer(box.backing("tmpfs")).make("nccl-shm-send-c", size=3 * MIB)
+    box.peer({**box.backing("tmpfs"), **ALWAYS}).make("nccl-shm-send-c", size=3 * MIB)
     (SHM / "ordinary").touch()
     found = status(box)
     assert [

@@ -66,10 +66,11 @@ fn what_spills() -> String {
         let except = if excluded.is_empty() { "" } else { " and excluded names" };
         return format!("every file in /dev/shm but semaphores{except}");
     }
-    let also = if listed.is_empty() { "" } else { ", listed names" };
-    let rest =
-        if excluded.is_empty() { "; saved files spill only if they are listed" } else { ", but for excluded names" };
-    format!("known programs{also} and other shared memory{rest}")
+    let also = if listed.is_empty() { "" } else { " and for listed names" };
+    let except = if excluded.is_empty() { "" } else { ", except for excluded names" };
+    format!(
+        "shared memory that does not fit{also}{except}; an ordinary file, even a mapped one, spills only if it is listed"
+    )
 }
 
 /// Says whether this process has the library, and whether from `LD_PRELOAD` or `/etc/ld.so.preload`.

@@ -36,6 +36,7 @@ pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
     }
     let mut temporary = None;
     let preload = Preload::read().with_library(|| Ok(temporary.insert(library::Temporary::new()?).path.clone()))?;
+    // The segment fits, so it spills only because the mode says so and its name is a known program's.
     command.arg("trial").env("LD_PRELOAD", preload).env("SHMSPILL_MODE", "always");
     // Neither the library nor CUDA is to remove or store anything.
     command.env(TRIAL.to_str()?, "1").env("CUDA_CACHE_DISABLE", "1");

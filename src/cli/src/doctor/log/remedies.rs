@@ -15,6 +15,8 @@ pub struct Situation {
     pub is_enabled: bool,
 }
 
+const LIST_ORDINARY_FILES: &str = "an ordinary file in /dev/shm, such as a numpy.memmap, must also be listed in \
+                                   SHMSPILL_NAMES, and the library prints how";
 const RUN_HERE: &str = "run the job in this container, where the preload is on";
 
 impl Situation {
@@ -33,7 +35,10 @@ impl Situation {
 pub fn of(seen: &Sighting, situation: Situation) -> String {
     let (room, preload_job) = (more_room(seen, situation), situation.preload_job());
     match seen.cause {
-        Cause::BusError => format!("{room}; a mapped file that was truncated gives the same signal"),
+        Cause::BusError if seen.program.need == Need::Preload || situation.was_loaded => {
+            format!("{room}; {LIST_ORDINARY_FILES}. A mapped file that was truncated gives the same signal")
+        }
+        Cause::BusError => format!("{room}. A mapped file that was truncated gives the same signal"),
         Cause::PinningFailed => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
         Cause::Unexplained if seen.program.is_nccl() => format!("{room}; NCCL_DEBUG=WARN makes NCCL name the cause"),
         Cause::Unexplained if seen.program.need == Need::Listing => {
@@ -68,19 +73,18 @@ pub fn of(seen: &Sighting, situation: Situation) -> String {
 
 fn more_room(seen: &Sighting, situation: Situation) -> String {
     let (preload_job, preload_all) = (situation.preload_job(), situation.preload_all());
-    let follow_its_line = "if a file still does not fit, the library prints the setting that it needs";
     match (seen.program.need, &seen.glob) {
         (Need::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
                                 (`shmspill doctor` names it), or have that spill"
             .into(),
         (Need::Listing, Some(glob)) => format!("{preload_all}, and set SHMSPILL_NAMES='{glob}'"),
         (Need::Listing, None) => format!("{preload_all}, and list the file in SHMSPILL_NAMES"),
-        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {follow_its_line}"),
+        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {LIST_ORDINARY_FILES}"),
         _ if situation.was_loaded => {
             format!("some process had the library, but perhaps not this one: {preload_all}. {BYPASS}")
         }
         (Need::Preload, _) => preload_job.into(),
-        (Need::PreloadFirst, _) => format!("{preload_job}; {follow_its_line}"),
+        (Need::PreloadFirst, _) => format!("{preload_job}; {LIST_ORDINARY_FILES}"),
     }
 }
 

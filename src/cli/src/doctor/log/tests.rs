@@ -308,6 +308,21 @@ fn the_summary_says_when_a_setting_is_needed_too() {
 }
 
 #[test]
+fn the_preload_alone_is_not_promised_for_what_may_be_an_ordinary_file() {
+    for line in [
+        "Bus error (core dumped)",
+        "DataLoader worker (pid 71) is killed by signal: Bus error.",
+        "java.lang.InternalError: a fault occurred in an unsafe memory access operation",
+        "RuntimeError: unable to write to file </dev/shm/tensor.bin>: No space left on device (28)",
+        "fallocate /dev/shm/data.mdb: No space left on device",
+        "no space for the array in /dev/shm/a.npy",
+    ] {
+        let said = text(&[line]);
+        assert!(said.contains("SHMSPILL_NAMES") && !said.contains("shmspill fixes"), "{said}");
+    }
+}
+
+#[test]
 fn a_log_with_nothing_known_is_not_called_healthy() {
     assert!(report(&["Segmentation fault", NO_SPACE]).summary.starts_with("No message in this log was recognised"));
 }
