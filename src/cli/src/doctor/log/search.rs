@@ -8,6 +8,19 @@ pub const MAX_REMEMBERED: usize = 100_000;
 pub const NCCL_PROCESS: &str = r"(([\w.-]+):\d+):\d+ \[-?\d+\] ";
 
 /// Compiles one of the command's own patterns, to match bytes and ignore case.
+#[cfg(not(test))]
 pub fn pattern(text: &str) -> Regex {
+    compile(text)
+}
+
+/// The tests read hundreds of logs, and compiling every pattern again for each would take minutes.
+#[cfg(test)]
+pub fn pattern(text: &str) -> Regex {
+    use std::{collections::BTreeMap, sync::Mutex};
+    static COMPILED: Mutex<BTreeMap<String, Regex>> = Mutex::new(BTreeMap::new());
+    COMPILED.lock().unwrap().entry(text.into()).or_insert_with(|| compile(text)).clone()
+}
+
+fn compile(text: &str) -> Regex {
     RegexBuilder::new(text).unicode(false).case_insensitive(true).build().expect("the pattern is valid")
 }
