@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 /// How much of a script's first line the kernel reads.
 const FIRST_LINE: u64 = 256;
 
-/// Opening a pipe or a device could block.
+/// Opens only a regular file, since opening a pipe or a device could block.
 fn open(path: &Path) -> Option<File> {
     path.is_file().then(|| File::open(path).ok()).flatten()
 }
@@ -21,7 +21,7 @@ fn parse(path: &Path) -> Option<ElfStream<AnyEndian, File>> {
     ElfStream::open_stream(open(path)?).ok()
 }
 
-/// The program that the kernel starts for this file.
+/// The program that the kernel starts for this file: a script's interpreter, or else the file itself.
 pub fn interpreter_or_itself(path: PathBuf) -> PathBuf {
     let mut start = Vec::new();
     let _ = open(&path).map(|file| file.take(FIRST_LINE).read_to_end(&mut start));
@@ -32,7 +32,7 @@ pub fn interpreter_or_itself(path: PathBuf) -> PathBuf {
 /// Whether it is a program that runs without the dynamic loader.
 pub fn is_static(path: &Path) -> bool {
     let Some(mut file) = parse(path) else { return false };
-    // The loader names no loader either, but it has the name of a library.
+    // The dynamic loader has no PT_INTERP either, but unlike a static program it has a SONAME.
     let is_loader = file.dynamic().ok().flatten().is_some_and(|table| table.iter().any(|it| it.d_tag == DT_SONAME));
     !is_loader && file.segments().iter().all(|segment| segment.p_type != PT_INTERP)
 }

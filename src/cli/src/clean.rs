@@ -11,7 +11,7 @@ fn describe(Problem { action, path, errno }: Problem) -> String {
     format!("cannot {action} {}: {}", shown(OsStr::from_bytes(&path)), io_error(errno))
 }
 
-/// Removes what is dead, and lists it.
+/// Removes the links, spill files and keepers' folders that no process can use any more, and lists them.
 pub fn run(is_dry_run: bool) -> Result<()> {
     let cleaning = command::clean(is_dry_run).map_err(|problem| anyhow!(describe(problem)))?;
     for problem in cleaning.skipped {

@@ -26,11 +26,11 @@ pub fn path() -> Result<PathBuf> {
         return Ok(path);
     }
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cache")));
-    let own = format!("shmspill-{}", geteuid().as_raw());
+    let per_user = format!("shmspill-{}", geteuid().as_raw());
     let folders = cache
         .map(|cache| cache.join("shmspill"))
         .into_iter()
-        .chain([env::temp_dir().join(&own), Path::new("/var/tmp").join(&own)]);
+        .chain([env::temp_dir().join(&per_user), Path::new("/var/tmp").join(&per_user)]);
     with_first_usable(folders, unpack)
 }
 
@@ -92,12 +92,13 @@ pub fn own_path() -> io::Result<PathBuf> {
     })
 }
 
-/// Whether `path` is named as our library's files are.
+/// Whether the file name of `path` starts as our library's does.
 pub fn has_our_name(path: &OsStr) -> bool {
     Path::new(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libshmspill"))
 }
 
-/// As a build leaves it, or as the wheel installs it. Another user's file could be anything.
+/// The library beside this command, where a build leaves it, or in `../lib`, where the wheel installs it. It must
+/// have the command's owner, since another user could have planted it.
 pub fn installed() -> Option<PathBuf> {
     let command = own_path().ok()?;
     let (owner, folder) = (command.metadata().ok()?.uid(), command.parent()?);
@@ -107,7 +108,7 @@ pub fn installed() -> Option<PathBuf> {
     })
 }
 
-/// Whether the loader would read `path` as it stands, from any folder.
+/// Whether `path` works in `LD_PRELOAD` from any folder. The loader splits at spaces and colons, and expands `$`.
 pub fn can_be_preloaded(path: &Path) -> bool {
     path.is_absolute() && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
@@ -118,20 +119,20 @@ fn unpack(folder: &Path) -> Result<PathBuf> {
         .join(format!("libshmspill-{:08x}.so", BuildHasherDefault::<DefaultHasher>::new().hash_one(EMBEDDED) as u32));
     ensure!(can_be_preloaded(&path), "LD_PRELOAD needs an absolute path with no space, colon or dollar sign");
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-    let about = folder.symlink_metadata()?;
+    let metadata = folder.symlink_metadata()?;
     ensure!(
-        about.is_dir() && about.uid() == geteuid().as_raw() && about.mode() & 0o002 == 0,
+        metadata.is_dir() && metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o002 == 0,
         "other users can change it"
     );
     let mount = raw::statfs(folder);
     ensure!(mount.is_some_and(|mount| mount.f_flags as u64 & libc::ST_NOEXEC == 0), "it is mounted noexec");
     if !fs::read(&path).is_ok_and(|bytes| bytes == EMBEDDED) {
-        // Ranks start together, and none may load half a file.
-        let draft = path.with_extension(format!("{}-{:x}", process::id(), RandomState::new().hash_one(())));
-        let written = fs::write(&draft, EMBEDDED)
-            .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o644)))
-            .and_then(|()| fs::rename(&draft, &path));
-        written.inspect_err(|_| drop(fs::remove_file(&draft))).context("cannot write there")?;
+        // Several ranks may unpack it at once, so rename it into place: none must load a half-written file.
+        let temporary = path.with_extension(format!("{}-{:x}", process::id(), RandomState::new().hash_one(())));
+        let written = fs::write(&temporary, EMBEDDED)
+            .and_then(|()| fs::set_permissions(&temporary, Permissions::from_mode(0o644)))
+            .and_then(|()| fs::rename(&temporary, &path));
+        written.inspect_err(|_| drop(fs::remove_file(&temporary))).context("cannot write there")?;
     }
     Ok(path)
 }

@@ -60,14 +60,14 @@ enum Action {
     },
     /// Remove what ended jobs have left behind and no process can open any more
     Clean {
-        /// Only list them
+        /// Only list what would be removed
         #[arg(long)]
         dry_run: bool,
     },
-    /// One of the two processes with which doctor tries a backing
+    /// Act as one of the two processes that doctor starts to test spilling
     #[command(hide = true)]
     Trial { attach: Option<PathBuf> },
-    /// The process with which enable tries a library
+    /// Fail unless this process has loaded the library; enable tests its copy with this
     #[command(hide = true)]
     IsLoaded { library: PathBuf },
 }
@@ -81,7 +81,7 @@ fn act(action: Action) -> Result<ExitCode> {
         Action::Path => std::io::stdout().write_all(&[library::path()?.as_os_str().as_bytes(), b"\n"].concat())?,
         Action::Status { json } => status::run(json)?,
         Action::Clean { dry_run } => clean::run(dry_run)?,
-        Action::Trial { attach } => doctor::trial::take_part(attach.as_deref())?,
+        Action::Trial { attach } => doctor::trial::run_as_child(attach.as_deref())?,
         Action::IsLoaded { library } => ensure!(preload::is_loaded(library.as_os_str()), "the loader left it out"),
     }
     Ok(ExitCode::SUCCESS)

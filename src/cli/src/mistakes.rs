@@ -31,7 +31,7 @@ fn examine(name: &OsStr, value: &OsStr) -> Option<Finding> {
         let remedy = format!("correct or unset {name}");
         return Some(Finding { check: "invalid-setting", message: mistake.to_string(), remedy });
     }
-    // The library knows a misspelt name only by its start. This also finds slips of the finger in that.
+    // The library notices an unknown name only if its prefix is right. Edit distance also finds typos in the prefix.
     let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_uppercase());
     let nearest = VARIABLES.iter().map(Variable::name).min_by_key(distance)?;
     (mistake.is_some() || name != nearest && distance(&nearest) <= 2).then(|| Finding {

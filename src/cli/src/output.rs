@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-/// Text that cannot end a line or drive a terminal.
+/// Escapes control characters, so that the text cannot end a line or send commands to a terminal.
 pub fn shown(text: impl AsRef<OsStr>) -> String {
     Escaped(text.as_ref().as_bytes()).to_string()
 }

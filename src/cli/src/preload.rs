@@ -1,4 +1,4 @@
-//! Whether this process has a library that loads, and giving a job one through `LD_PRELOAD`.
+//! Finding out whether this process has our library, and passing it on to a job through `LD_PRELOAD`.
 
 use crate::library::{self, has_our_name};
 use crate::preload_list::{self, LIST};
@@ -17,22 +17,22 @@ pub const BYPASS: &str = "Static and Go programs bypass the library, and so do c
 pub struct Preload {
     /// Other libraries, and any copy of ours that loaded, in their order.
     working: Vec<OsString>,
-    /// Those that name our library, but that the loader refused.
-    pub stale: Vec<OsString>,
+    /// The entries that name our library, but that the loader refused.
+    pub unloadable: Vec<OsString>,
     /// The copy of ours that `/etc/ld.so.preload` gives to every process, if it loaded.
     listed: Option<OsString>,
 }
 
 impl Preload {
-    /// Reads the variable, and asks the loader what came of it.
+    /// Reads `LD_PRELOAD` and `/etc/ld.so.preload`, and asks the loader which of their entries it loaded.
     pub fn read() -> Self {
         let value = env::var_os("LD_PRELOAD").unwrap_or_default();
         let entries = value.as_bytes().split(|byte| b" :".contains(byte)).filter(|entry| !entry.is_empty());
         let entries = entries.map(|entry| OsStr::from_bytes(entry).to_owned());
-        let (stale, working) = entries.partition(|entry| has_our_name(entry) && !is_loaded(entry));
+        let (unloadable, working) = entries.partition(|entry| has_our_name(entry) && !is_loaded(entry));
         let list = fs::read(LIST).unwrap_or_default();
         let listed = preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| is_ours(entry));
-        Self { working, stale, listed: listed.map(OsStr::to_owned) }
+        Self { working, unloadable, listed: listed.map(OsStr::to_owned) }
     }
 
     /// Whether this process has the library, and so its children will.
@@ -49,10 +49,11 @@ impl Preload {
         self.working.iter().any(|entry| is_ours(entry))
     }
 
-    /// The value for a job, with the library that `find` gives if this process has none. It goes last, since
-    /// sanitizers insist on being first.
+    /// The `LD_PRELOAD` to give a job. If this process has no copy of our library, `find` supplies one. Ours goes
+    /// last, since sanitizers insist on being first.
     pub fn with_library(&self, find: impl FnOnce() -> Result<PathBuf>) -> Result<OsString> {
-        let mut entries: Vec<_> = self.working.iter().map(|entry| anchored(entry).unwrap_or(entry.clone())).collect();
+        let mut entries: Vec<_> =
+            self.working.iter().map(|entry| made_absolute(entry).unwrap_or(entry.clone())).collect();
         if !self.is_in_variable() {
             // The loader takes a file once, however often it is named.
             entries.push(self.listed.clone().map_or_else(|| find().map(OsString::from), Ok)?);
@@ -72,14 +73,14 @@ pub fn is_loaded(entry: &OsStr) -> bool {
     loaded(entry).is_some()
 }
 
-/// Whether it has, and that library is ours.
+/// Whether `entry` is loaded in this process, and is a copy of our library.
 fn is_ours(entry: &OsStr) -> bool {
     // SAFETY: the symbol is only looked for.
     loaded(entry).is_some_and(|it| has_our_name(entry) || unsafe { it.get::<*const u8>(library::SYMBOL) }.is_ok())
 }
 
 /// Our entry as an absolute path: a relative one stops working when the job changes its folder.
-fn anchored(entry: &OsStr) -> Option<OsString> {
+fn made_absolute(entry: &OsStr) -> Option<OsString> {
     let is_path = is_ours(entry) && entry.as_bytes().contains(&b'/');
     path::absolute(entry).ok().filter(|path| is_path && library::can_be_preloaded(path)).map(OsString::from)
 }

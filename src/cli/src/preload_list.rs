@@ -21,7 +21,7 @@ pub fn entries(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines(text).flat_map(|line| split_comment(line).0.split(is_separator)).filter(|entry| !entry.is_empty())
 }
 
-/// `text` with `path` on a last line, unless it has it. Last, since sanitizers insist on being first.
+/// Adds `path` to `text`, unless it is there. It goes last, since sanitizers insist on being first.
 pub fn with(text: &[u8], path: &str) -> Vec<u8> {
     if entries(text).any(|entry| entry == path.as_bytes()) {
         return text.into();
@@ -30,7 +30,7 @@ pub fn with(text: &[u8], path: &str) -> Vec<u8> {
     [text, line_end, path.as_bytes(), b"\n"].concat()
 }
 
-/// `text` without `path`, or the line that held nothing else. Every other byte stays.
+/// Removes `path` from `text`, with its line if that held nothing else. Every other byte stays.
 pub fn without(text: &[u8], path: &str) -> Vec<u8> {
     let mut kept = Vec::new();
     for line in lines(text).filter(|line| line.strip_suffix(b"\n") != Some(path.as_bytes())) {

@@ -13,7 +13,7 @@ pub type FileId = (u64, u64);
 
 /// How large a file is.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Extent {
+pub struct FileSize {
     /// Its length.
     pub size: u64,
     /// The memory that it takes.
@@ -22,13 +22,13 @@ pub struct Extent {
     pub is_estimate: bool,
 }
 
-impl Extent {
+impl FileSize {
     /// The exact figures.
     pub fn of(file: &Stat) -> Self {
         Self { size: file.st_size as u64, allocated: file.st_blocks as u64 * 512, is_estimate: false }
     }
 
-    /// The better of two views of one file.
+    /// Combines what two processes show of one file. An exact figure beats an estimate.
     pub fn merge(self, other: Self) -> Self {
         match (self.is_estimate, other.is_estimate) {
             (false, _) => self,
@@ -42,27 +42,27 @@ impl Extent {
 
 /// A file that a process has open or mapped.
 #[derive(Debug, PartialEq)]
-pub struct Held {
-    /// The kernel's name for it, which ends in " (deleted)" once it has none.
+pub struct HeldFile {
+    /// The kernel's name for it, which ends in " (deleted)" once it has been unlinked.
     pub path: PathBuf,
-    /// As far as this process shows it.
-    pub extent: Extent,
+    /// Its size, as far as this process shows it.
+    pub file_size: FileSize,
 }
 
 /// A process that holds some of the files looked for.
 pub struct Process {
-    /// In the pid namespace of `/proc`.
+    /// Its pid in the namespace of `/proc`.
     pub pid: u32,
     /// Its arguments, separated by spaces.
     pub command: String,
     /// Each file once, however many descriptors and mappings it has.
-    pub files: BTreeMap<FileId, Held>,
+    pub files: BTreeMap<FileId, HeldFile>,
 }
 
 /// What one pass over `/proc` found.
 #[derive(Default)]
 pub struct Scan {
-    /// In the order of their pids.
+    /// The processes that hold a wanted file, in the order of their pids.
     pub holders: Vec<Process>,
     /// The user of each process that this one may not look into.
     pub hidden_users: Vec<u32>,
@@ -81,7 +81,7 @@ pub fn others() -> impl Iterator<Item = (u32, PathBuf, String)> {
 }
 
 /// The files that a process has mapped, under the kernel's names for them.
-pub fn mapped_files(process: &Path) -> io::Result<BTreeMap<FileId, Held>> {
+pub fn mapped_files(process: &Path) -> io::Result<BTreeMap<FileId, HeldFile>> {
     Ok(mapped(&fs::read(process.join("maps"))?, &|path| path.starts_with(b"/")))
 }
 
@@ -101,7 +101,7 @@ pub fn scan(is_wanted: impl Fn(&[u8]) -> bool) -> Scan {
     scan
 }
 
-fn files_of(process: &Path, is_wanted: &impl Fn(&[u8]) -> bool) -> io::Result<BTreeMap<FileId, Held>> {
+fn files_of(process: &Path, is_wanted: &impl Fn(&[u8]) -> bool) -> io::Result<BTreeMap<FileId, HeldFile>> {
     let maps = fs::read(process.join("maps"))?;
     let mut files = BTreeMap::new();
     for descriptor in raw::list(&process.join("fd")) {
@@ -109,7 +109,7 @@ fn files_of(process: &Path, is_wanted: &impl Fn(&[u8]) -> bool) -> io::Result<BT
             && is_wanted(path.as_os_str().as_bytes())
             && let Some(file) = raw::stat(&descriptor)
         {
-            files.insert((file.st_dev, file.st_ino), Held { path, extent: Extent::of(&file) });
+            files.insert((file.st_dev, file.st_ino), HeldFile { path, file_size: FileSize::of(&file) });
         }
     }
     // `smaps` makes the kernel walk every page table, so it is read only when there is no other way.
@@ -122,19 +122,20 @@ fn files_of(process: &Path, is_wanted: &impl Fn(&[u8]) -> bool) -> io::Result<BT
 }
 
 /// The wanted files in the text of `maps` or `smaps`. Only the latter shows any memory as allocated.
-fn mapped(text: &[u8], is_wanted: &impl Fn(&[u8]) -> bool) -> BTreeMap<FileId, Held> {
+fn mapped(text: &[u8], is_wanted: &impl Fn(&[u8]) -> bool) -> BTreeMap<FileId, HeldFile> {
     let (mut files, mut current) = (BTreeMap::new(), None);
     for line in text.split(|&byte| byte == b'\n') {
         if let Some((id, end, path)) = parse_mapping(line) {
             current = is_wanted(path).then_some(id);
             if current.is_some() {
-                let extent = Extent { is_estimate: true, ..Extent::default() };
-                let held = files.entry(id).or_insert_with(|| Held { path: OsStr::from_bytes(path).into(), extent });
-                held.extent.size = held.extent.size.max(end);
+                let file_size = FileSize { is_estimate: true, ..FileSize::default() };
+                let held =
+                    files.entry(id).or_insert_with(|| HeldFile { path: OsStr::from_bytes(path).into(), file_size });
+                held.file_size.size = held.file_size.size.max(end);
             }
-        } else if let Some(Held { extent, .. }) = current.and_then(|id| files.get_mut(&id)) {
+        } else if let Some(HeldFile { file_size, .. }) = current.and_then(|id| files.get_mut(&id)) {
             // Two mappings may show the same pages.
-            extent.allocated = extent.size.min(extent.allocated + parse_resident(line).unwrap_or(0));
+            file_size.allocated = file_size.size.min(file_size.allocated + parse_resident(line).unwrap_or(0));
         }
     }
     files
@@ -149,8 +150,8 @@ fn parse_mapping(line: &[u8]) -> Option<(FileId, u64, &[u8])> {
     let ((start, end), _, offset) = (next()?.split_once('-')?, next()?, next()?);
     let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
     let device = makedev(hex(major)? as u32, hex(minor)? as u32);
-    let reach = hex(offset)?.saturating_add(hex(end)?.checked_sub(hex(start)?)?);
-    Some(((device, inode), reach, fields.next().unwrap_or_default().trim_ascii_start()))
+    let end_offset = hex(offset)?.saturating_add(hex(end)?.checked_sub(hex(start)?)?);
+    Some(((device, inode), end_offset, fields.next().unwrap_or_default().trim_ascii_start()))
 }
 
 /// The bytes in a line of `smaps` that counts a mapping's pages in memory.
@@ -170,15 +171,15 @@ mod tests {
                       3000-4000 rw-p 00000000 00:00 0 \nRss: 4 kB\n\
                       4000-5000 r--p 00000000 08:01 9          /lib/libc.so\nRss: 4 kB\n\
                       5000-6000 rw-s 00004000 00:1a 7          /pool/a b (deleted)\nRss: 4 kB\n";
-        let extent = Extent { size: 0x5000, allocated: 0x2000, is_estimate: true };
-        let expected = [((makedev(0, 0x1a), 7), Held { path: "/pool/a b (deleted)".into(), extent })];
+        let file_size = FileSize { size: 0x5000, allocated: 0x2000, is_estimate: true };
+        let expected = [((makedev(0, 0x1a), 7), HeldFile { path: "/pool/a b (deleted)".into(), file_size })];
         assert_eq!(mapped(smaps, &|path| path.starts_with(b"/pool/")), BTreeMap::from(expected));
     }
 
     #[test]
     fn an_exact_figure_beats_an_estimate() {
-        let exact = Extent { size: 5, allocated: 4096, is_estimate: false };
-        let estimate = Extent { size: 4096, allocated: 0, is_estimate: true };
+        let exact = FileSize { size: 5, allocated: 4096, is_estimate: false };
+        let estimate = FileSize { size: 4096, allocated: 0, is_estimate: true };
         assert_eq!((exact.merge(estimate), estimate.merge(exact)), (exact, exact));
     }
 }

@@ -27,7 +27,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// An option for each variable.
+/// The options that were given, each as the variable that it sets and its value.
 struct Options(Vec<(&'static str, OsString)>);
 
 fn option(variable: &'static Variable) -> Arg {
@@ -64,7 +64,7 @@ impl FromArgMatches for Options {
 }
 
 /// The file that `exec` will run.
-fn locate(program: &OsStr) -> Option<PathBuf> {
+fn find_program(program: &OsStr) -> Option<PathBuf> {
     if program.as_bytes().contains(&b'/') {
         return Some(program.into());
     }
@@ -83,20 +83,21 @@ fn warn_if_it_bypasses_the_library(program: &Path) {
     eprintln!("shmspill: {} {why}. The programs that it starts can still use it", shown(program));
 }
 
-/// Returns only if the command could not be started.
+/// Replaces this process with the command. Returns only if that could not be started.
 pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     let preload = Preload::read();
     let value = preload.with_library(library::path)?;
-    for entry in &preload.stale {
+    for entry in &preload.unloadable {
         eprintln!("shmspill: LD_PRELOAD has {}, which cannot be loaded; using {}", shown(entry), shown(&value));
     }
     for Finding { message, remedy, .. } in mistakes::in_environment(&options.0) {
         eprintln!("shmspill: {message}; {remedy}");
     }
-    if let Some(program) = locate(&command[0]).map(binary::interpreter_or_itself) {
+    if let Some(program) = find_program(&command[0]).map(binary::interpreter_or_itself) {
         warn_if_it_bypasses_the_library(&program);
     }
     let mut job = Command::new(&command[0]);
+    // Under Slurm, tell the keeper which process is the job: the task that Slurm started may lack the library.
     if env::var_os(step_end::TASK.to_str()?).is_some() {
         job.env(step_end::COMMAND.to_str()?, std::process::id().to_string());
     }

@@ -1,6 +1,6 @@
 //! Examining the container that `doctor` runs in.
 
-use super::names::{self, Names};
+use super::names::{self, NameHealth};
 use super::report::{Level, Report};
 use super::room::{self, Room};
 use super::{nccl, trial};
@@ -31,13 +31,13 @@ pub fn examine() -> Report {
     let mut report = Report::default();
     let shm = check_shm(&mut report);
     let room = room::examine(&mut report);
-    memory(&mut report);
-    variables(&mut report);
+    check_memory(&mut report);
+    check_settings(&mut report);
     let preload = Preload::read();
     check_preload(&mut report, &preload);
     let is_preloaded = preload.has_library();
     let names = names::examine(&mut report, &preload);
-    let works = shm == Shm::Usable && backings(&mut report);
+    let works = shm == Shm::Usable && try_backings(&mut report);
     nccl::examine(&mut report);
     report.works = Some(works);
     let works_if = if is_preloaded { "Spilling works" } else { "Spilling will work, once the library is preloaded," };
@@ -48,8 +48,12 @@ pub fn examine() -> Report {
         }
         _ if !works && !has_proc() => "Spilling cannot work in this container, since /proc is hidden.".into(),
         _ if !works => "Spilling cannot work in this container.".into(),
-        _ if names == Names::Lost => "Spilling can work, but names that had spilled have lost their memory.".into(),
-        _ if names == Names::SeenAsLinks => "Names have spilled, and some processes see only links there.".into(),
+        _ if names == NameHealth::Lost => {
+            "Spilling can work, but names that had spilled have lost their memory.".into()
+        }
+        _ if names == NameHealth::SeenAsLinks => {
+            "NameHealth have spilled, and some processes see only links there.".into()
+        }
         _ if settings().mode == Switch::Off => "Spilling can work in this container, but it is turned off.".into(),
         Room::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
         Room::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),
@@ -58,7 +62,7 @@ pub fn examine() -> Report {
     report
 }
 
-/// What gets past a small `/dev/shm`, given `SHMSPILL_NAMES`.
+/// Says in words what will spill, given `SHMSPILL_NAMES`.
 fn what_spills() -> String {
     let (excluded, listed): (Vec<&[u8]>, Vec<&[u8]>) =
         settings().names.items().partition(|glob| glob.starts_with(b"!"));
@@ -69,7 +73,8 @@ fn what_spills() -> String {
     let also = if listed.is_empty() { "" } else { " and for listed names" };
     let except = if excluded.is_empty() { "" } else { ", except for excluded names" };
     format!(
-        "shared memory that does not fit{also}{except}; an ordinary file, even a mapped one, spills only if it is listed"
+        "shared memory that does not fit{also}{except}; \
+         an ordinary file, even a mapped one, spills only if it is listed"
     )
 }
 
@@ -77,7 +82,7 @@ fn what_spills() -> String {
 fn check_preload(report: &mut Report, preload: &Preload) {
     let how_to_preload =
         "run `shmspill enable`, start the job with `shmspill run -- COMMAND`, or set LD_PRELOAD=$(shmspill path)";
-    for entry in &preload.stale {
+    for entry in &preload.unloadable {
         let message = format!("LD_PRELOAD has {}, which cannot be loaded", shown(entry));
         let remedy = if preload.has_library() { "remove it from LD_PRELOAD" } else { how_to_preload };
         report.add(Level::Warning, "preload", message, remedy);
@@ -86,7 +91,7 @@ fn check_preload(report: &mut Report, preload: &Preload) {
         report.ok("preload", format!("preload: on, since {LIST} lists {}. {BYPASS}", shown(copy)));
     } else if preload.has_library() {
         report.ok("preload", format!("preload: on for programs that inherit this LD_PRELOAD. {BYPASS}"));
-    } else if preload.stale.is_empty() {
+    } else if preload.unloadable.is_empty() {
         report.add(Level::Note, "preload", "the library is not preloaded here".into(), how_to_preload);
     }
 }
@@ -122,7 +127,7 @@ fn has_proc() -> bool {
     raw::stat(Path::new("/proc/self/fd")).is_some()
 }
 
-fn memory(report: &mut Report) {
+fn check_memory(report: &mut Report) {
     let Some(Memory { limit, total, available }) = Memory::read() else {
         return report.add(Level::Warning, "memory", "memory: cannot read /proc/meminfo".into(), "mount /proc");
     };
@@ -138,14 +143,14 @@ fn memory(report: &mut Report) {
     }
 }
 
-fn variables(report: &mut Report) {
-    let in_force = |variable: &Variable| {
+fn check_settings(report: &mut Report) {
+    let effective_value = |variable: &Variable| {
         let given = env::var_os(variable.name()).unwrap_or_default();
         let value = Some(command::trim(given.as_bytes())).filter(|value| !value.is_empty() && variable.reads(value));
         let value = shown(OsStr::from_bytes(value.unwrap_or(variable.default.as_bytes())));
         format!("{}={value}", variable.name().trim_start_matches("SHMSPILL_"))
     };
-    report.ok("settings", format!("settings: {}", VARIABLES.iter().map(in_force).collect::<Vec<_>>().join(" ")));
+    report.ok("settings", format!("settings: {}", VARIABLES.iter().map(effective_value).collect::<Vec<_>>().join(" ")));
     for Finding { check, message, remedy } in mistakes::in_environment(&[]) {
         report.add(Level::Warning, check, message, remedy);
     }
@@ -154,8 +159,8 @@ fn variables(report: &mut Report) {
     }
 }
 
-/// Tries each backing, and returns whether any works.
-fn backings(report: &mut Report) -> bool {
+/// Tries each place that can hold spilled bytes: every `SHMSPILL_DIR` folder, then memfd. Returns whether any works.
+fn try_backings(report: &mut Report) -> bool {
     let (mut works, mut has_huge_pages) = (false, None);
     for path in settings().folders.items().map(Some).chain([None]) {
         let title = path.map_or("memfd".into(), |path| format!("folder {}", shown(OsStr::from_bytes(path))));

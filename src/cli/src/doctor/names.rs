@@ -20,11 +20,11 @@ const MAX_LIBRARY: u64 = 32 << 20;
 const SEEN_AS_LINK: &str =
     "to them a spilled name is a link, so their shm_open fails and their cp -r, mv and tar lose the bytes";
 
-/// The worst that was found.
+/// The worst problem that was found with spilled names.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Names {
-    /// Nothing.
-    Well,
+pub enum NameHealth {
+    /// There is no problem.
+    Healthy,
     /// A process without the library can reach a spilled name.
     SeenAsLinks,
     /// A name has lost its memory.
@@ -32,55 +32,65 @@ pub enum Names {
 }
 
 /// Warns of names that have lost their memory, and of processes that see spilled names as links.
-pub fn examine(report: &mut Report, preload: &Preload) -> Names {
-    let (lost, kept): (Vec<_>, Vec<_>) = command::named_segments().into_iter().partition(|it| it.state == State::Dead);
-    let mut worst = Names::Well;
-    if !kept.is_empty() {
-        let WithoutLibrary { not_preloaded: mut lacking, own_system_calls } = processes_without_library();
-        lacking.extend((!preload.has_library()).then(|| "this command".into()));
-        if !lacking.is_empty() {
-            let message = format!("{} spilled, and these lack the library: {}", names_of(&kept), listed(lacking));
+pub fn examine(report: &mut Report, preload: &Preload) -> NameHealth {
+    let (lost, surviving): (Vec<_>, Vec<_>) =
+        command::named_segments().into_iter().partition(|it| it.state == State::Dead);
+    let mut worst = NameHealth::Healthy;
+    if !surviving.is_empty() {
+        let WithoutLibrary { mut not_preloaded, own_system_calls } = processes_without_library();
+        not_preloaded.extend((!preload.has_library()).then(|| "this command".into()));
+        if !not_preloaded.is_empty() {
+            let message = format!(
+                "{} spilled, and these lack the library: {}",
+                list_names(&surviving),
+                short_list(not_preloaded)
+            );
             let action = match preload.enabled_copy() {
                 Some(_) => "Restart them, since they started before `shmspill enable` ran or outside this container",
                 None => "Run `shmspill enable` and restart them, or set LD_PRELOAD for the whole container",
             };
             let remedy = format!("{SEEN_AS_LINK}. {action}");
             report.add(Level::Warning, "partly-preloaded", message, remedy);
-            worst = Names::SeenAsLinks;
+            worst = NameHealth::SeenAsLinks;
         }
         if !own_system_calls.is_empty() {
             let message = format!(
                 "{} spilled, and these are without the library, since they make their own system calls: {}",
-                names_of(&kept),
-                listed(own_system_calls)
+                list_names(&surviving),
+                short_list(own_system_calls)
             );
-            let remedy = "to them a spilled name is a link, which they may skip or copy without its bytes, and no preload \
-                          changes that. Give them a copy made with a preloaded cp, or keep their files from spilling \
-                          with SHMSPILL_NAMES='!NAME'";
+            let remedy = "to them a spilled name is a link, which they may skip or copy without its bytes, and no \
+                          preload changes that. Give them a copy made with a preloaded cp, or keep their files from \
+                          spilling with SHMSPILL_NAMES='!NAME'";
             report.add(Level::Warning, "partly-preloaded", message, remedy);
-            worst = Names::SeenAsLinks;
+            worst = NameHealth::SeenAsLinks;
         }
     }
     let (of_keepers, of_folders): (Vec<_>, Vec<_>) = lost.into_iter().partition(|it| it.medium == Some(Medium::Memfd));
-    for (names, cause, care) in [
-        (of_keepers, "their keeper has ended", "keep a container that uses them running, and spare shmspill-keeper"),
+    for (names, cause, prevention) in [
+        (
+            of_keepers,
+            "their keeper has ended",
+            "keep a container that uses them running, and do not kill shmspill-keeper",
+        ),
         (of_folders, "their spill file was removed", "leave the files in SHMSPILL_DIR alone"),
     ] {
         if !names.is_empty() {
-            let message = format!("these have lost their memory, since {cause}: {}", names_of(&names));
-            let remedy = format!("restart what made them; `shmspill clean` removes the names. From now on, {care}");
+            let message = format!("these have lost their memory, since {cause}: {}", list_names(&names));
+            let remedy =
+                format!("restart what made them; `shmspill clean` removes the names. From now on, {prevention}");
             report.add(Level::Warning, "lost-names", message, remedy);
-            worst = Names::Lost;
+            worst = NameHealth::Lost;
         }
     }
     worst
 }
 
-fn names_of(segments: &[NamedSegment]) -> String {
-    listed(segments.iter().map(|segment| shown(OsStr::from_bytes(&segment.name))).collect())
+fn list_names(segments: &[NamedSegment]) -> String {
+    short_list(segments.iter().map(|segment| shown(OsStr::from_bytes(&segment.name))).collect())
 }
 
-fn listed(mut items: Vec<String>) -> String {
+fn short_list(mut items: Vec<String>) -> String {
     let rest = items.split_off(items.len().min(MAX_LISTED));
     items.join(", ") + &if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) }
 }
@@ -122,11 +132,11 @@ fn processes_without_library() -> WithoutLibrary {
     without
 }
 
-/// The name counts too, since an upgrade may have replaced the file.
+/// Whether a mapped file is our library. Its file name is enough, since an upgrade may have replaced the file.
 fn is_our_library(root: &Path, path: &Path) -> bool {
     let Ok(relative) = path.strip_prefix("/") else { return false };
     let file = root.join(relative);
-    // Opening a spilled name would make this container one of its keepers.
+    // Skip /dev: opening a spilled name would make a keeper in this container hold its memory too.
     let may_be_library =
         || !path.starts_with("/dev") && raw::stat(&file).is_some_and(|about| (about.st_size as u64) < MAX_LIBRARY);
     library::has_our_name(path.as_os_str()) || may_be_library() && binary::exports(&file, library::SYMBOL)

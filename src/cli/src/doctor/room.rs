@@ -1,8 +1,8 @@
-//! The real room in `/dev/shm`, which semaphores need since they never spill, and what takes it.
+//! How much space is really free in `/dev/shm`, and what uses the rest. Semaphores never spill, so they need some.
 
 use super::report::{Level, Report};
 use crate::output::shown;
-use crate::processes::{self, Extent};
+use crate::processes::{self, FileSize};
 use crate::raw;
 use rustix::fs::FileType;
 use spill::command::Size;
@@ -19,20 +19,20 @@ const MAX_NAMED: usize = 3;
 pub enum Room {
     /// Enough for semaphores.
     Enough,
-    /// Under a sixteenth, and under 1 MiB.
+    /// Less than a sixteenth of its size is free, and that is less than 1 MiB.
     Scarce,
-    /// No page, or no inode.
+    /// It has no free page, or no free inode.
     Exhausted,
 }
 
-/// What one thing takes.
+/// How much of `/dev/shm` one entry or one process uses.
 #[derive(Clone, Copy, Default)]
-struct Use {
+struct Usage {
     bytes: u64,
     files: u64,
 }
 
-impl Use {
+impl Usage {
     fn add(&mut self, bytes: u64) {
         self.bytes = self.bytes.saturating_add(bytes);
         self.files += 1;
@@ -54,13 +54,13 @@ pub fn examine(report: &mut Report) -> Room {
         }
         () => return Room::Enough,
     };
-    let mut users = named_users(shm.st_dev);
-    users.extend(nameless_users(shm.st_dev));
-    let weight = |used: &Use| if lacks_inodes { used.files } else { used.bytes };
-    users.retain(|(_, used)| weight(used) > 0);
-    users.sort_by_key(|(_, used)| Reverse(weight(used)));
+    let mut consumers = usage_by_name(shm.st_dev);
+    consumers.extend(usage_of_removed_files(shm.st_dev));
+    let weight = |used: &Usage| if lacks_inodes { used.files } else { used.bytes };
+    consumers.retain(|(_, used)| weight(used) > 0);
+    consumers.sort_by_key(|(_, used)| Reverse(weight(used)));
     let amount = |weight: u64| if lacks_inodes { weight.to_string() } else { Size(weight).to_string() };
-    let (named, rest) = users.split_at(users.len().min(MAX_NAMED));
+    let (named, rest) = consumers.split_at(consumers.len().min(MAX_NAMED));
     let mut parts: Vec<_> = named.iter().map(|(name, used)| format!("{name} ({})", amount(weight(used)))).collect();
     if !rest.is_empty() {
         parts.push(format!("{} more ({})", rest.len(), amount(rest.iter().map(|(_, used)| weight(used)).sum())));
@@ -72,16 +72,16 @@ pub fn examine(report: &mut Report) -> Room {
 }
 
 /// Each entry of `/dev/shm`, with all that is under it.
-fn named_users(device: u64) -> Vec<(String, Use)> {
+fn usage_by_name(device: u64) -> Vec<(String, Usage)> {
     let describe = |entry: &PathBuf| (shown(entry.file_name().unwrap_or_default()), measure(entry, device));
     raw::list(Path::new(SHM)).iter().map(describe).collect()
 }
 
-fn measure(entry: &Path, device: u64) -> Use {
-    let (mut total, mut pending) = (Use::default(), vec![entry.to_owned()]);
+fn measure(entry: &Path, device: u64) -> Usage {
+    let (mut total, mut pending) = (Usage::default(), vec![entry.to_owned()]);
     while let Some(path) = pending.pop() {
         if let Some(file) = raw::lstat(&path).filter(|file| file.st_dev == device) {
-            total.add(Extent::of(&file).allocated);
+            total.add(FileSize::of(&file).allocated);
             if FileType::from_raw_mode(file.st_mode).is_dir() {
                 pending.extend(raw::list(&path));
             }
@@ -90,16 +90,16 @@ fn measure(entry: &Path, device: u64) -> Use {
     total
 }
 
-/// Each process that keeps removed files alive. A shared file is put down to its first holder.
-fn nameless_users(device: u64) -> Vec<(String, Use)> {
+/// Each process that keeps removed files alive. A shared file is counted for the first process that holds it.
+fn usage_of_removed_files(device: u64) -> Vec<(String, Usage)> {
     let scan = processes::scan(|path| path.starts_with(b"/dev/shm/") && path.ends_with(b" (deleted)"));
     let mut counted = BTreeSet::new();
     let describe = |process: processes::Process| {
         let files = process.files.iter().filter(|(id, _)| id.0 == device && counted.insert(**id));
         // A mapping shows only the pages that its process has touched, so its length is the better guess.
-        let bytes = |extent: Extent| if extent.is_estimate { extent.size } else { extent.allocated };
-        let mut used = Use::default();
-        files.for_each(|(_, held)| used.add(bytes(held.extent)));
+        let bytes = |file_size: FileSize| if file_size.is_estimate { file_size.size } else { file_size.allocated };
+        let mut used = Usage::default();
+        files.for_each(|(_, held)| used.add(bytes(held.file_size)));
         let program = shown(process.command.split(' ').next().unwrap_or_default());
         (format!("removed files that pid {}, {program}, still holds", process.pid), used)
     };

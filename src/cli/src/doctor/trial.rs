@@ -1,5 +1,5 @@
-//! Trying a backing for real: this command, preloaded, makes a segment as NCCL does, and a second
-//! process attaches to it.
+//! Testing that spilling really works. This command starts itself again with the library preloaded. That process
+//! makes a segment as NCCL does, and starts a second one that attaches to it.
 
 use crate::output::shown;
 use crate::preload::Preload;
@@ -16,8 +16,8 @@ use std::process::Command;
 use std::{io, ptr};
 
 const SIZE: usize = (4 << 20) + 4;
-const ASKED: u8 = 0x5a;
-const ANSWERED: u8 = 0xa5;
+const WRITTEN_BY_FIRST: u8 = 0x5a;
+const WRITTEN_BY_SECOND: u8 = 0xa5;
 
 /// What a trial that succeeded found out.
 #[derive(Deserialize, Serialize)]
@@ -28,7 +28,7 @@ pub struct Outcome {
     pub cuda_status: Option<c_uint>,
 }
 
-/// Tries a `SHMSPILL_DIR` folder, or with `None` memfd.
+/// Tries spilling to a `SHMSPILL_DIR` folder, or to a memfd if `folder` is `None`.
 pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
     let mut command = Command::new(library::own_path().context("cannot find this command")?);
     for name in VARIABLES.iter().map(Variable::name).filter(|&name| name != "SHMSPILL_HUGEPAGES") {
@@ -38,23 +38,23 @@ pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
     let preload = Preload::read().with_library(|| Ok(temporary.insert(library::Temporary::new()?).path.clone()))?;
     // The segment fits, so it spills only because the mode says so and its name is a known program's.
     command.arg("trial").env("LD_PRELOAD", preload).env("SHMSPILL_MODE", "always");
-    // Neither the library nor CUDA is to remove or store anything.
+    // `doctor` must change nothing, so turn off the library's clean-up of dead names and CUDA's cache on disk.
     command.env(TRIAL.to_str()?, "1").env("CUDA_CACHE_DISABLE", "1");
     let output = command.envs(folder.map(|folder| ("SHMSPILL_DIR", folder))).output()?;
     if !output.status.success() {
-        let said = output.stderr.split(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
-        let said = said.map_or(output.status.to_string(), |line| shown(OsStr::from_bytes(line)));
-        bail!("{}", said.trim_start_matches("shmspill: "));
+        let reason = output.stderr.split(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
+        let reason = reason.map_or(output.status.to_string(), |line| shown(OsStr::from_bytes(line)));
+        bail!("{}", reason.trim_start_matches("shmspill: "));
     }
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
 /// Acts as the process that makes the segment, or as the one that attaches to it.
-pub fn take_part(attach: Option<&Path>) -> Result<()> {
+pub fn run_as_child(attach: Option<&Path>) -> Result<()> {
     if let Some(path) = attach {
         let bytes = map(&File::options().read(true).write(true).open(path)?)?;
-        ensure!(bytes.iter().all(|&byte| byte == ASKED), "the second process saw other bytes");
-        bytes.fill(ANSWERED);
+        ensure!(bytes.iter().all(|&byte| byte == WRITTEN_BY_FIRST), "the second process saw other bytes");
+        bytes.fill(WRITTEN_BY_SECOND);
         return Ok(());
     }
     let mut template = *b"/dev/shm/nccl-XXXXXX\0";
@@ -78,11 +78,11 @@ fn share(file: &File, path: &str) -> Result<Outcome> {
         "the segment went elsewhere"
     );
     let bytes = map(file)?;
-    bytes.fill(ASKED);
+    bytes.fill(WRITTEN_BY_FIRST);
     let status = Command::new(library::own_path()?).args(["trial", path]).status()?;
     // SAFETY: these are bytes of the mapping, which the other process has changed.
-    let is_answered = bytes.iter().all(|byte| unsafe { ptr::read_volatile(byte) } == ANSWERED);
-    ensure!(status.success() && is_answered, "a second process could not share the segment");
+    let sees_second_write = bytes.iter().all(|byte| unsafe { ptr::read_volatile(byte) } == WRITTEN_BY_SECOND);
+    ensure!(status.success() && sees_second_write, "a second process could not share the segment");
     let totals = fs::read_to_string("/proc/self/smaps_rollup").unwrap_or_default();
     let has_huge_pages = totals.lines().any(|line| line.starts_with("ShmemPmdMapped:") && !line.ends_with(" 0 kB"));
     Ok(Outcome { has_huge_pages, cuda_status: pin(bytes) })
@@ -107,6 +107,7 @@ fn map(file: &File) -> io::Result<&'static mut [u8]> {
     }
 }
 
+/// Pins the mapping for the GPU, as NCCL does. Returns CUDA's status, or `None` without a driver and a GPU.
 fn pin(bytes: &mut [u8]) -> Option<c_uint> {
     const PORTABLE_AND_MAPPED: c_uint = 3;
     // SAFETY: these are the driver API's signatures, and the driver stays loaded.

@@ -4,7 +4,7 @@ mod fields;
 mod table;
 
 use crate::output::{io_error, print_json};
-use crate::processes::{self, Extent, FileId, Process, Scan};
+use crate::processes::{self, FileId, FileSize, Process, Scan};
 use crate::raw;
 use anyhow::{Context, Result};
 use fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
@@ -17,10 +17,10 @@ use std::path::Path;
 /// The backing of a spill file whose folder cannot be seen.
 const UNSEEN_FOLDER: &str = "folder";
 
-/// One segment, whether a name or a process led to it.
+/// One segment, found through its name in `/dev/shm` or through a process that holds it.
 struct Found {
     backing: &'static str,
-    extent: Extent,
+    file_size: FileSize,
     has_name: bool,
 }
 
@@ -35,11 +35,11 @@ impl From<command::State> for State {
 }
 
 impl Sum {
-    fn add(&mut self, extent: Extent) {
+    fn add(&mut self, file_size: FileSize) {
         self.segments += 1;
-        self.size = self.size.saturating_add(extent.size);
-        self.allocated += extent.allocated;
-        self.estimated |= extent.is_estimate;
+        self.size = self.size.saturating_add(file_size.size);
+        self.allocated += file_size.allocated;
+        self.estimated |= file_size.is_estimate;
     }
 }
 
@@ -62,13 +62,13 @@ fn examine() -> Result<Status> {
         let is_from_elsewhere = keepers.iter().any(|keeper| keeper.folder == segment.location && keeper.pid.is_none());
         let may_be_held_unseen = is_from_elsewhere || scan.hidden_users.contains(&segment.user);
         let is_held = segment.file.map(|file| held.contains(&(file.st_dev, file.st_ino)));
-        let extent = segment.file.as_ref().map(Extent::of);
+        let file_size = segment.file.as_ref().map(FileSize::of);
         Segment {
             name: String::from_utf8_lossy(&segment.name).into(),
             state: segment.state.into(),
             backing: segment.medium.map_or(UNSEEN_FOLDER, Medium::name),
-            size: extent.map(|extent| extent.size),
-            allocated: extent.map(|extent| extent.allocated),
+            size: file_size.map(|file_size| file_size.size),
+            allocated: file_size.map(|file_size| file_size.allocated),
             user: segment.user,
             location: String::from_utf8_lossy(&segment.location).into(),
             held: is_held.filter(|&is_held| is_held || !may_be_held_unseen),
@@ -94,14 +94,14 @@ fn find_all(named: &[NamedSegment], scan: &Scan) -> BTreeMap<FileId, Found> {
     let mut found = BTreeMap::new();
     for (file, medium) in named.iter().filter_map(|segment| Some((segment.file?, segment.medium))) {
         let backing = medium.map_or(UNSEEN_FOLDER, Medium::name);
-        found.insert((file.st_dev, file.st_ino), Found { backing, extent: Extent::of(&file), has_name: true });
+        found.insert((file.st_dev, file.st_ino), Found { backing, file_size: FileSize::of(&file), has_name: true });
     }
     for process in &scan.holders {
         for (&id, held) in &process.files {
             let nameless =
-                || Found { backing: backing_of(process.pid, &held.path), extent: held.extent, has_name: false };
+                || Found { backing: backing_of(process.pid, &held.path), file_size: held.file_size, has_name: false };
             let segment = found.entry(id).or_insert_with(nameless);
-            segment.extent = segment.extent.merge(held.extent);
+            segment.file_size = segment.file_size.merge(held.file_size);
         }
     }
     found
@@ -119,19 +119,19 @@ fn backing_of(pid: u32, path: &Path) -> &'static str {
 
 fn totals(found: &BTreeMap<FileId, Found>) -> Vec<Total> {
     let mut totals = BTreeMap::new();
-    for &Found { backing, extent, has_name } in found.values() {
+    for &Found { backing, file_size, has_name } in found.values() {
         let total = totals.entry(backing).or_insert_with(|| Total { backing, ..Total::default() });
-        total.sum.add(extent);
+        total.sum.add(file_size);
         total.nameless += usize::from(!has_name);
     }
     totals.into_values().collect()
 }
 
-/// The largest first.
+/// The processes that hold segments, with the one that holds the most memory first.
 fn holders(processes: &[Process], found: &BTreeMap<FileId, Found>) -> Vec<Holder> {
     let describe = |process: &Process| {
         let mut sum = Sum::default();
-        process.files.keys().for_each(|id| sum.add(found[id].extent));
+        process.files.keys().for_each(|id| sum.add(found[id].file_size));
         Holder { pid: process.pid, command: process.command.clone(), sum }
     };
     let mut holders: Vec<_> = processes.iter().map(describe).collect();

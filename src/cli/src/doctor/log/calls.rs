@@ -1,7 +1,7 @@
 //! Reading from a message which call failed, on what, and with which error.
 //!
-//! An error counts only for the path or the call that the message's own grammar ties it to. That the same line
-//! also mentions shared memory proves nothing.
+//! An error is attributed only to the path or call that the message's grammar ties it to. A line that merely
+//! mentions shared memory somewhere else is no proof.
 
 use super::search::pattern;
 use regex::bytes::Regex;
@@ -30,7 +30,7 @@ pub enum Error {
     Other,
 }
 
-/// How each is worded.
+/// How messages spell each error.
 pub const ERRORS: &[(Error, &str)] = &[
     (Error::NoSpace, r"No space left|\bENOSPC\b|(errno|os error)\W{0,3}28\b"),
     (Error::Missing, r"No such file|\bENOENT\b"),
@@ -50,11 +50,11 @@ pub enum Object {
     Folder,
     /// A named semaphore.
     Semaphore,
-    /// A name of `shm_open`'s, or a file that a known program maps.
+    /// A name given to `shm_open`, or a file that a known program maps.
     Segment,
     /// Something that the message calls shared memory, without saying where it is.
     SharedMemory,
-    /// Any other file, by its path from `/dev/shm`.
+    /// Any other file, by its path relative to `/dev/shm`.
     File(Vec<u8>),
     /// A file outside `/dev/shm`.
     Elsewhere,
@@ -65,14 +65,14 @@ pub enum Object {
 pub struct FailedCall {
     /// Why it failed.
     pub error: Error,
-    /// On what, if the message says.
+    /// What it failed on, if the message says.
     pub object: Option<Object>,
-    /// Whether it was to make the object.
+    /// Whether the call was meant to create the object.
     pub creates: bool,
 }
 
-/// Messages that tell the object by their wording alone, wherever the error stands in them.
-const WORDINGS: &[(Object, &str)] = &[
+/// Messages whose wording alone shows the kind of object, wherever in them the error comes.
+const OBJECT_BY_WORDING: &[(Object, &str)] = &[
     (Object::Semaphore, r"joblib will operate in serial mode"),
     (Object::Segment, r"NCCL WARN Call to (posix_fallocate|shm_open|mkstemp) failed"),
     (Object::Segment, r"Unable to initialize shared memory key '|Failed to increase the shared memory pool size"),
@@ -80,18 +80,18 @@ const WORDINGS: &[(Object, &str)] = &[
 ];
 /// Python's, Node's and C++'s errors, which end in the path, or in a source and a destination.
 const PATH_AFTER: &str = r#"(?:\[Errno \d+\] [a-z /-]+: b?|\bE[A-Z]+: (?:[a-z -]+, )?\w+ |filesystem error: [^\[]*)['"\[](?<first>[^'"\]]*)['"\]](?: (?:-> b?)?['"\[](?<second>[^'"\]]*))?"#;
-/// A quoted path, or one that starts a word. `kind` is there if the words before it say that it is a segment's name.
+/// A quoted path, or one that starts a word. The group `kind` matches if the words before it call it a segment.
 const PATH: &str = r#"(?<kind>shared[ _]memory(?: \w+)?:? ?|\bshm_(?:open|unlink)\W{0,2}(?:\w+=)?)?(?:(?:['"`<]|‘)(?<quoted>/[^'"`>\xe2]*)(?:['"`>]|’)|(?:^|[ (=:])(?<bare>/[^ '",:;()<>]*))"#;
 /// A call that needs no path to show what it was made on.
 const CALL: &str = r"\b(?:(?<semaphore>sem_(?:open|unlink))|(?<segment>shm_(?:open|unlink)))(?:\([^)]*\)| [^ :]+)?|\b(?:creat|alloc|resiz|extend|grow|open|attach|unlink|m?map|initiali[sz]|f?truncat)\w*(?: to| of| a| the| new| POSIX)* shared[ _]memory(?: segment| object| file| region)?(?: ?\(shm\))?";
-/// All that may stand between a path or a call and its error.
-const JOINT: &str = r"(?:(?:,? [\w|=]+){0,4}\)| to \d+ bytes| size \d+| ?\(size \d+\)| in read-\w+ mode| for (?:writing|reading)| failed(?: with)?|: Cannot \w+)*?[ :,.(\[-]*(?:(?:error|reason|detail|errno)[ :=]*)?[ (\[]*(?:(?:Errno )?\d+[\]), :]+)?$";
-/// Files that the library rescues although they are not in its table as names of `open`.
+/// The only text that may come between a path or a call and its error.
+const FILLER: &str = r"(?:(?:,? [\w|=]+){0,4}\)| to \d+ bytes| size \d+| ?\(size \d+\)| in read-\w+ mode| for (?:writing|reading)| failed(?: with)?|: Cannot \w+)*?[ :,.(\[-]*(?:(?:error|reason|detail|errno)[ :=]*)?[ (\[]*(?:(?:Errno )?\d+[\]), :]+)?$";
+/// Files in `/dev/shm` that the library rescues, but that `command::is_known_file` does not know.
 const OTHER_SEGMENTS: &str = r"(?-i)^(\.org\.chromium\.|\.com\.google\.Chrome\.|Intel_MPI_|plasma|mpich_shar_tmp)";
-/// Names of `shm_open`'s that are not in that table either.
+/// Names that programs give to `shm_open`, but that `command::is_known_segment` does not know.
 const OTHER_NAMES: &str = r"(?-i)^(paddle_\d|mx_[0-9a-f])";
 
-/// Reads messages.
+/// The compiled patterns for parsing failed calls.
 pub struct Calls {
     errors: Vec<(Error, Regex)>,
     wordings: Vec<(Object, Regex)>,
@@ -110,11 +110,11 @@ impl Calls {
     pub fn new() -> Self {
         Self {
             errors: ERRORS.iter().map(|&(error, words)| (error, pattern(words))).collect(),
-            wordings: WORDINGS.iter().map(|(object, words)| (object.clone(), pattern(words))).collect(),
+            wordings: OBJECT_BY_WORDING.iter().map(|(object, words)| (object.clone(), pattern(words))).collect(),
             any_path: pattern(r#"(?:^|[^\w./-])(/[^ '"`,:;()<>\[\]\xe2]*[\w/])"#),
             path_after: pattern(PATH_AFTER),
-            path_before: pattern(&format!("{PATH}{JOINT}")),
-            call_before: pattern(&format!("(?:{CALL}){JOINT}")),
+            path_before: pattern(&format!("{PATH}{FILLER}")),
+            call_before: pattern(&format!("(?:{CALL}){FILLER}")),
             other_segments: pattern(OTHER_SEGMENTS),
             other_names: pattern(OTHER_NAMES),
             creation: pattern(r"\bcreat(e|ing)\b|mkstemp|joblib will operate"),
@@ -122,7 +122,7 @@ impl Calls {
         }
     }
 
-    /// The call, if the message has an error.
+    /// Parses the failed call. Returns `None` if the message names no error.
     pub fn read(&self, message: &[u8]) -> Option<FailedCall> {
         let found = self.errors.iter().filter_map(|(error, words)| Some((words.find(message)?.start(), *error)));
         let (start, error) = found.min_by_key(|&(start, _)| start)?;
@@ -134,7 +134,7 @@ impl Calls {
 
     /// The first thing in `/dev/shm` that the message names by a path, whatever it says about it.
     pub fn mentioned(&self, message: &[u8]) -> Option<Object> {
-        let mut objects = self.any_path.captures_iter(message).filter_map(|found| self.at(&found[1], false));
+        let mut objects = self.any_path.captures_iter(message).filter_map(|found| self.object_at(&found[1], false));
         objects.find(|object| *object != Object::Elsewhere)
     }
 
@@ -142,14 +142,14 @@ impl Calls {
         let found = self.path_after.captures(message)?;
         // It is the destination that has no room.
         let path = found.name("second").filter(|_| error == Error::NoSpace).or(found.name("first"))?;
-        self.at(path.as_bytes(), false)
+        self.object_at(path.as_bytes(), false)
     }
 
     fn named_before(&self, words: &[u8]) -> Option<Object> {
         if let Some(found) = self.path_before.captures(words) {
             let path = found.name("quoted").or(found.name("bare"))?;
-            let object = self.at(path.as_bytes(), found.name("kind").is_some());
-            // NCCL's names are its own only if it made them.
+            let object = self.object_at(path.as_bytes(), found.name("kind").is_some());
+            // A path like NCCL's counts as a segment only in one of NCCL's own messages.
             let object = if self.nccl_call.is_match(words) { Some(Object::Segment) } else { object };
             if object.is_some() {
                 return object;
@@ -163,8 +163,8 @@ impl Calls {
         })
     }
 
-    /// What a path names. A slash and one word may be a file in the root folder, or a name of `shm_open`'s.
-    fn at(&self, path: &[u8], is_called_segment: bool) -> Option<Object> {
+    /// What a path names. `/word` is ambiguous: it may be a file in the root folder, or a name given to `shm_open`.
+    fn object_at(&self, path: &[u8], is_called_segment: bool) -> Option<Object> {
         if let Some(inner) = path.strip_prefix(b"/dev/shm").or(path.strip_prefix(b"/run/shm")) {
             return Some(match inner {
                 b"" | b"/" => Object::Folder,

@@ -9,8 +9,8 @@ use std::ops::Range;
 
 /// A longer line is read in pieces, so that memory stays bounded.
 const MAX_PIECE: u64 = 1 << 20;
-/// No message reaches further than this to either side of the words that give it away.
-pub const REACH: usize = 512;
+/// A message is taken to extend at most this many bytes to either side of the keyword that was found in it.
+pub const MAX_MESSAGE_RADIUS: usize = 512;
 
 /// A line, or one piece of a very long line.
 pub struct Line<'a> {
@@ -18,8 +18,8 @@ pub struct Line<'a> {
     pub number: u64,
     /// The bytes, which need not be UTF-8.
     pub text: &'a [u8],
-    /// The part of `text` that is this piece's to examine. Pieces overlap by the rest, so that a
-    /// message on a boundary is seen whole, and once.
+    /// The part of `text` in which to look for keywords. The rest overlaps the neighbouring pieces, so that a
+    /// message that crosses a boundary is seen whole, and only once.
     pub own: Range<usize>,
 }
 
@@ -43,8 +43,8 @@ pub fn for_each(mut source: impl BufRead, mut visit: impl FnMut(&Line)) -> io::R
         while let Some(text) = parts.next() {
             let mut own = std::mem::take(&mut examined)..text.len();
             if is_cut && parts.peek().is_none() {
-                own.end = text.len().saturating_sub(REACH).max(own.start);
-                let kept_from = own.end.saturating_sub(REACH);
+                own.end = text.len().saturating_sub(MAX_MESSAGE_RADIUS).max(own.start);
+                let kept_from = own.end.saturating_sub(MAX_MESSAGE_RADIUS);
                 (overlap, examined) = (text[kept_from..].to_vec(), own.end - kept_from);
             }
             if !own.is_empty() {
@@ -60,8 +60,8 @@ pub fn for_each(mut source: impl BufRead, mut visit: impl FnMut(&Line)) -> io::R
     }
 }
 
-/// Unwraps a line of Docker's, drops colour codes, makes no-break spaces plain, and breaks the line
-/// at each spelt-out `\n`, with which structured logs put a whole traceback on one.
+/// Takes the text out of a Docker JSON line, drops colour codes, and turns no-break spaces into plain ones. It also
+/// breaks the line at each literal `\n`, since structured logs put a whole traceback on one line that way.
 fn clean<'a>(line: &'a [u8], markup: &Regex) -> Cow<'a, [u8]> {
     let plain = |found: &Captures| match found[0][0] {
         0x1b => "",

@@ -1,40 +1,40 @@
 //! Finding the symptoms in a log's lines, some of which mean something only after another line.
 
 use super::calls::{Calls, ERRORS, Error, FailedCall, Object};
-use super::lines::{Line, REACH};
+use super::lines::{Line, MAX_MESSAGE_RADIUS};
 use super::pinning::Pinning;
 use super::programs::{self, Program, SIGNATURES};
 use super::search::pattern;
-use super::symptoms::{self, Cause, EXACT, FRAMES, Frame, STATEMENTS};
+use super::symptoms::{self, Cause, FRAMES, Frame, KNOWN_MESSAGES, STATEMENTS};
 use crate::output::shown;
 use regex::bytes::Regex;
 use spill::command;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-/// The lines from a traceback's frame to its error, with room for other processes' lines between.
-const NEARBY: u64 = 50;
+/// How many lines after a traceback's frame its error may come. Other processes' lines can lie between them.
+const MAX_LINES_TO_ERROR: u64 = 50;
 /// How many bytes of a line a finding quotes.
 const MAX_QUOTE: usize = 320;
 
-/// The first message of one kind from one program, and how many there were.
+/// One kind of message from one program: its first occurrence, and how many there were.
 #[derive(Debug)]
-pub struct Sighting {
+pub struct Symptom {
     /// What the message says.
     pub cause: Cause,
     /// Who printed it.
     pub program: Program,
     /// What to put in `SHMSPILL_NAMES`, if the message is about an ordinary file.
     pub glob: Option<String>,
-    /// Where it is.
+    /// The line of the first occurrence.
     pub line_number: u64,
     /// The message, safe to print.
     pub quote: String,
-    /// How many like it the log has, itself included.
+    /// How many such messages the log has.
     pub count: u64,
 }
 
-/// A table whose first matching row counts.
+/// Patterns, each with a value. The first pattern that matches gives the result.
 struct Table<T>(Vec<(T, Regex)>);
 
 impl<T: Copy> Table<T> {
@@ -54,11 +54,11 @@ struct Meaning {
     glob: Option<String>,
 }
 
-/// Takes a log line by line.
+/// Is given a log line by line, and collects its symptoms.
 pub struct Matcher {
-    /// Anything worth a closer look. Most lines meet only this.
-    clue: Regex,
-    exact: Table<Cause>,
+    /// A quick filter. Most lines do not match it, and are tested against nothing else.
+    keyword: Regex,
+    known_messages: Table<Cause>,
     calls: Calls,
     statements: Table<Cause>,
     programs: Table<Program>,
@@ -66,12 +66,12 @@ pub struct Matcher {
     bare_error: Regex,
     shortage: Regex,
     shared_memory: Regex,
-    /// The last frame, and its line's number, until its error comes.
+    /// The last known traceback frame and its line number. It is kept until the traceback's error is read.
     frame: Option<(&'static Frame, u64)>,
-    /// How far the last piece of a long line was examined into the next one.
+    /// How many bytes of the next piece of a long line were already examined with the previous piece.
     read_ahead: usize,
     pinning: Pinning,
-    sightings: Vec<Sighting>,
+    symptoms: Vec<Symptom>,
 }
 
 impl Matcher {
@@ -79,10 +79,11 @@ impl Matcher {
     pub fn new() -> Self {
         let others = ERRORS.iter().map(|&(_, words)| words).chain(FRAMES.iter().map(|frame| frame.pattern));
         let shortage = symptoms::expand(symptoms::SHORTAGE);
-        let clues = others.chain([symptoms::CLUES, symptoms::BARE_ERROR, &shortage]).map(|clue| format!("(?:{clue})"));
+        let keywords =
+            others.chain([symptoms::KEYWORDS, symptoms::BARE_ERROR, &shortage]).map(|keyword| format!("(?:{keyword})"));
         Self {
-            clue: pattern(&clues.collect::<Vec<_>>().join("|")),
-            exact: Table::new(EXACT.iter().copied()),
+            keyword: pattern(&keywords.collect::<Vec<_>>().join("|")),
+            known_messages: Table::new(KNOWN_MESSAGES.iter().copied()),
             calls: Calls::new(),
             statements: Table::new(STATEMENTS.iter().copied()),
             programs: Table::new(SIGNATURES.iter().copied()),
@@ -93,19 +94,23 @@ impl Matcher {
             frame: None,
             read_ahead: 0,
             pinning: Pinning::new(),
-            sightings: Vec::new(),
+            symptoms: Vec::new(),
         }
     }
 
-    /// Examines the text around each clue, so that words far apart in a long line are not read together.
+    /// Examines the text around each keyword, so that words far apart in a long line are not read together.
     pub fn take(&mut self, line: &Line) {
         let mut from = line.own.start + if line.own.start > 0 { self.read_ahead } else { 0 };
         from = from.min(line.text.len());
-        while let Some(clue) = self.clue.find_at(line.text, from).filter(|clue| clue.start() < line.own.end) {
-            let (start, end) = (clue.start().saturating_sub(REACH), line.text.len().min(clue.start() + REACH));
+        while let Some(keyword) = self.keyword.find_at(line.text, from).filter(|keyword| keyword.start() < line.own.end)
+        {
+            let (start, end) = (
+                keyword.start().saturating_sub(MAX_MESSAGE_RADIUS),
+                line.text.len().min(keyword.start() + MAX_MESSAGE_RADIUS),
+            );
             if let Some(meaning) = self.classify(&line.text[start..end], line.number) {
                 // Prefixes come first and the message last, so a long line loses its start.
-                let first = end.saturating_sub(MAX_QUOTE).min(clue.start().saturating_sub(MAX_QUOTE / 4));
+                let first = end.saturating_sub(MAX_QUOTE).min(keyword.start().saturating_sub(MAX_QUOTE / 4));
                 let first = if end - start <= MAX_QUOTE { start } else { first };
                 self.note(meaning, line.number, &line.text[first..end.min(first + MAX_QUOTE)]);
             }
@@ -122,23 +127,23 @@ impl Matcher {
             return Some(Meaning { cause: Cause::PinningFailed, program: programs::NCCL, glob: None });
         }
         let frame = self.frame.take_if(|_| self.bare_error.is_match(message));
-        let frame = frame.filter(|(_, seen)| line_number - seen <= NEARBY).map(|(frame, _)| frame);
+        let frame = frame.filter(|(_, seen)| line_number - seen <= MAX_LINES_TO_ERROR).map(|(frame, _)| frame);
         let program = self.programs.find(message).unwrap_or(programs::UNKNOWN);
         let by_wording = |table: &Table<Cause>| Some(Meaning { cause: table.find(message)?, program, glob: None });
-        if let Some(meaning) = by_wording(&self.exact) {
+        if let Some(meaning) = by_wording(&self.known_messages) {
             return Some(meaning);
         }
         match (self.calls.read(message), frame) {
-            (Some(FailedCall { error, .. }), Some(frame)) => Some(error_in(frame, error)),
+            (Some(FailedCall { error, .. }), Some(frame)) => Some(meaning_in_frame(frame, error)),
             (Some(FailedCall { error: Error::NoSpace, object: Some(Object::Elsewhere), .. }), _) => None,
             (Some(FailedCall { error, object: Some(object), creates }), _) => {
-                let Some(meaning) = error_on(object, error, creates, program) else {
+                let Some(meaning) = meaning_for_object(object, error, creates, program) else {
                     return self.possible_shortage(message, program);
                 };
                 if !matches!(meaning.cause, Cause::Removed | Cause::OtherError(Error::Other)) {
                     return Some(meaning);
                 }
-                // These errnos are often left over from an earlier call. If the line also blames the size, believe that.
+                // These errnos are often left over from an earlier call, so a complaint about size counts for more.
                 let blames_size = |other: &Meaning| matches!(other.cause, Cause::SizeComplaint | Cause::Unexplained);
                 let complaint =
                     by_wording(&self.statements).filter(|other| meaning.cause == Cause::Removed && blames_size(other));
@@ -167,18 +172,18 @@ impl Matcher {
     }
 
     fn note(&mut self, Meaning { cause, program, glob }: Meaning, line_number: u64, quote: &[u8]) {
-        match self.sightings.iter_mut().find(|seen| (seen.cause, seen.program) == (cause, program)) {
+        match self.symptoms.iter_mut().find(|seen| (seen.cause, seen.program) == (cause, program)) {
             Some(seen) => seen.count += 1,
             None => {
                 let quote = shown(OsStr::from_bytes(quote.trim_ascii()));
-                self.sightings.push(Sighting { cause, program, glob, line_number, quote, count: 1 });
+                self.symptoms.push(Symptom { cause, program, glob, line_number, quote, count: 1 });
             }
         }
     }
 
     /// What the log showed, in the order of first appearance.
-    pub fn finish(mut self) -> Vec<Sighting> {
-        for seen in &mut self.sightings {
+    pub fn finish(mut self) -> Vec<Symptom> {
+        for seen in &mut self.symptoms {
             if seen.cause == Cause::PinningFailed && self.pinning.allocates_before_pinning() {
                 seen.cause = Cause::PinningFailedWithRoom;
             }
@@ -186,12 +191,12 @@ impl Matcher {
                 seen.program = programs::RCCL;
             }
         }
-        self.sightings
+        self.symptoms
     }
 }
 
-/// What an error means that comes out of a frame.
-fn error_in(frame: &Frame, error: Error) -> Meaning {
+/// What an error means when it ends a traceback that has this frame.
+fn meaning_in_frame(frame: &Frame, error: Error) -> Meaning {
     let cause = match error {
         Error::NoSpace => frame.no_space,
         Error::Missing => frame.no_such_file,
@@ -201,8 +206,8 @@ fn error_in(frame: &Frame, error: Error) -> Meaning {
     Meaning { cause, program: frame.program, glob: None }
 }
 
-/// What an error on an object means, in a message whose wording is that of `author`.
-fn error_on(object: Object, error: Error, creates: bool, author: Program) -> Option<Meaning> {
+/// What an error on an object means. `author` is the program that printed the message.
+fn meaning_for_object(object: Object, error: Error, creates: bool, author: Program) -> Option<Meaning> {
     let cause = match (&object, error) {
         (Object::Elsewhere, _) => return None,
         (Object::SharedMemory, Error::NoSpace) => Cause::LikelyOutOfRoom,

@@ -1,7 +1,10 @@
 //! `doctor --log`: what went wrong in a job's log.
 //!
-//! [`lines`] cuts the log up, [`matcher`] finds the failed [`calls`], the other [`symptoms`] and the [`programs`]
-//! that printed them, [`verdict`] weighs what was found, and [`remedies`] says what to do.
+//! 1. [`lines`] cuts the log into lines, and strips what terminals and log drivers have added.
+//! 2. [`matcher`] decides what each line means. It uses [`calls`] to parse a failed call, [`symptoms`] for other
+//!    messages, and [`programs`] to tell who printed them.
+//! 3. [`verdict`] drops symptoms that only follow from others, and writes the findings and the summary.
+//! 4. [`remedies`] adds what to do about each.
 
 mod calls;
 mod lines;
@@ -40,10 +43,10 @@ pub fn read(path: &Path) -> Result<Report> {
 /// `is_enabled` says that `/etc/ld.so.preload` gives the library to every program here, which changes the advice.
 fn diagnose(mut log: impl BufRead, is_enabled: bool) -> Result<Report> {
     let start = log.fill_buf()?;
-    let is_packed = [&b"\x1f\x8b"[..], b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"]
+    let is_compressed = [&b"\x1f\x8b"[..], b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"]
         .iter()
         .any(|magic| start.starts_with(magic));
-    ensure!(!is_packed, "it is compressed: unpack it into `shmspill doctor --log -`");
+    ensure!(!is_compressed, "it is compressed: unpack it into `shmspill doctor --log -`");
     if start.is_empty() {
         let summary = "The log is empty: errors go to standard error, so save it with 2>&1.".into();
         return Ok(Report { summary, transports: Some(BTreeMap::new()), ..Report::default() });

@@ -1,4 +1,5 @@
-//! Telling NCCL's failures to pin a segment from its failures to make one, which end in the same line.
+//! NCCL prints the same last line whether it failed to create a segment, or to pin (page-lock) one for the GPU.
+//! This module tells the two apart by the lines that came before.
 
 use super::search::{MAX_REMEMBERED, NCCL_PROCESS, pattern};
 use super::symptoms;
@@ -7,8 +8,8 @@ use std::collections::BTreeSet;
 
 /// From this minor release of NCCL 2, a segment has its pages before CUDA sees it.
 const FIRST_NCCL_TO_ALLOCATE: u32 = 19;
-/// How many lines PyTorch puts between its own error and NCCL's last warning, with room for a few of others'.
-const TO_LAST_WARNING: u64 = 4;
+/// How many lines after its own error PyTorch repeats NCCL's last warning, allowing for other processes' lines.
+const MAX_LINES_TO_LAST_WARNING: u64 = 4;
 
 /// What NCCL's earlier lines say about its later ones.
 pub struct Pinning {
@@ -20,8 +21,8 @@ pub struct Pinning {
     unhandled: Regex,
     gave_up: Regex,
     /// The processes whose last warning was an error of the GPU's runtime.
-    gpu_errors: BTreeSet<Vec<u8>>,
-    /// The last line on which PyTorch said that NCCL met such an error.
+    after_gpu_error: BTreeSet<Vec<u8>>,
+    /// The last line on which PyTorch said that NCCL had an error of the GPU's runtime.
     unhandled_at: Option<u64>,
     oldest_minor_version: Option<u32>,
     /// Whether a version was that of NVIDIA's build. PyTorch prints RCCL's version as NCCL's, too.
@@ -41,7 +42,7 @@ impl Pinning {
             gpu_failure: pattern(symptoms::GPU_FAILURE),
             unhandled: pattern("ncclUnhandledCudaError"),
             gave_up: pattern(symptoms::NCCL_GAVE_UP),
-            gpu_errors: BTreeSet::new(),
+            after_gpu_error: BTreeSet::new(),
             unhandled_at: None,
             oldest_minor_version: None,
             is_cuda_build: false,
@@ -63,13 +64,13 @@ impl Pinning {
         }
         let follows_gpu_error = if self.warning.is_match(message) {
             let process = self.process.captures(message).map_or(Vec::new(), |found| found[1].to_vec());
-            let had_gpu_error = self.gpu_errors.remove(&process);
-            if self.gpu_failure.is_match(message) && self.gpu_errors.len() < MAX_REMEMBERED {
-                self.gpu_errors.insert(process);
+            let had_gpu_error = self.after_gpu_error.remove(&process);
+            if self.gpu_failure.is_match(message) && self.after_gpu_error.len() < MAX_REMEMBERED {
+                self.after_gpu_error.insert(process);
             }
             had_gpu_error
         } else {
-            self.unhandled_at.is_some_and(|at| line_number - at <= TO_LAST_WARNING)
+            self.unhandled_at.is_some_and(|at| line_number - at <= MAX_LINES_TO_LAST_WARNING)
         };
         follows_gpu_error && self.gave_up.is_match(message)
     }

@@ -6,12 +6,12 @@ pub enum Need {
     /// The library, with no setting.
     Preload,
     /// The library may be enough, depending on how the program makes its files.
-    PreloadFirst,
+    PreloadAndMaybeListing,
     /// The library and `SHMSPILL_REPORT_FREE=on`: the program asks for the free space first.
     ReportFree,
     /// The library, and the file in `SHMSPILL_NAMES`.
     Listing,
-    /// Real room, since semaphores never spill.
+    /// Free space in `/dev/shm` itself, since semaphores never spill.
     RealRoom,
 }
 
@@ -30,18 +30,18 @@ const fn rescued(name: &'static str) -> Program {
 
 /// A program that the library's general rules should cover, though no test shows it for all its uses.
 const fn untested(name: &'static str) -> Program {
-    Program { name, need: Need::PreloadFirst }
+    Program { name, need: Need::PreloadAndMaybeListing }
 }
 
-/// Anybody who speaks of shared memory, or dies of SIGBUS.
-pub const UNKNOWN: Program = Program { name: "a program", need: Need::PreloadFirst };
-/// Anybody who says that `/dev/shm` is too small, and so has looked at it.
-const SPACE_CHECKER: Program = Program { need: Need::ReportFree, ..UNKNOWN };
-/// Anybody whose call on an ordinary file failed.
+/// An unidentified program that mentions shared memory, or dies of SIGBUS.
+pub const UNKNOWN: Program = Program { name: "a program", need: Need::PreloadAndMaybeListing };
+/// An unidentified program that calls `/dev/shm` too small, and so must have asked for its free space.
+const CHECKS_FREE_SPACE: Program = Program { need: Need::ReportFree, ..UNKNOWN };
+/// Any program whose call on an ordinary file failed.
 pub const FILE_WRITER: Program = Program { need: Need::Listing, ..UNKNOWN };
 /// NVIDIA's collectives library.
 pub const NCCL: Program = rescued("NCCL");
-/// AMD's port of it, which has the same segment code.
+/// AMD's port of it, which prints the same messages.
 pub const RCCL: Program = rescued("RCCL");
 /// Python's `multiprocessing`.
 pub const PYTHON: Program = rescued("Python");
@@ -49,11 +49,11 @@ pub const PYTHON: Program = rescued("Python");
 pub const JOBLIB: Program = rescued("joblib");
 /// Boost's shared memory objects.
 pub const BOOST: Program = untested("Boost.Interprocess");
-/// Whoever makes a named semaphore, such as a `multiprocessing.Lock`.
+/// Any program that makes a named semaphore, such as a `multiprocessing.Lock`.
 pub const SEMAPHORE: Program = Program { name: "a semaphore", need: Need::RealRoom };
 
 /// NCCL's other failures, as PyTorch repeats them after "Last error:".
-pub const NCCL_ELSEWHERE: &str = r"(Cuda|HIP) failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
+pub const NCCL_OTHER_FAILURES: &str = r"(Cuda|HIP) failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
 
 /// Words from each program's own messages; the first match counts. A program's bare name is not
 /// enough: launchers put theirs before other programs' lines, and users put them in paths.
@@ -63,7 +63,7 @@ pub const SIGNATURES: &[(Program, &str)] = &[
         NCCL,
         r"[NR]CCL (WARN|error|failure)|(segment|file|extend|memory|map) /dev/shm/nccl-|nccl(System|UnhandledCuda)Error|ncclCommInit",
     ),
-    (NCCL, NCCL_ELSEWHERE),
+    (NCCL, NCCL_OTHER_FAILURES),
     (
         rescued("PaddlePaddle"),
         r"in DataLoader worker\.|use_shared_memory|DataLoader (process \(pid|\d+ workers)|/paddle_\d|shared storage space",
@@ -98,7 +98,7 @@ pub const SIGNATURES: &[(Program, &str)] = &[
     ),
     (untested("Java"), r"java\.lang\.InternalError"),
     (Program { name: "torch.save", need: Need::Listing }, r"inline_container\.cc|PytorchStreamWriter"),
-    (SPACE_CHECKER, r"/(dev|run)/shm/?($|[^\w/-])"),
+    (CHECKS_FREE_SPACE, r"/(dev|run)/shm/?($|[^\w/-])"),
 ];
 
 impl Program {

@@ -1,7 +1,7 @@
 //! What to do about each thing that a log shows.
 
 use super::calls::Error;
-use super::matcher::Sighting;
+use super::matcher::Symptom;
 use super::programs::Need;
 use super::symptoms::Cause;
 use crate::preload::BYPASS;
@@ -32,8 +32,8 @@ impl Situation {
 }
 
 /// The remedy for one kind of message.
-pub fn of(seen: &Sighting, situation: Situation) -> String {
-    let (room, preload_job) = (more_room(seen, situation), situation.preload_job());
+pub fn of(seen: &Symptom, situation: Situation) -> String {
+    let (room, preload_job) = (remedy_for_lack_of_room(seen, situation), situation.preload_job());
     match seen.cause {
         Cause::BusError if seen.program.need == Need::Preload || situation.was_loaded => {
             format!("{room}; {LIST_ORDINARY_FILES}. A mapped file that was truncated gives the same signal")
@@ -45,33 +45,39 @@ pub fn of(seen: &Sighting, situation: Situation) -> String {
             format!("if the file is in /dev/shm, {room}; otherwise look for a full disk")
         }
         Cause::Unexplained => format!("{room}; if that is not it, look for a full disk or a process killed for memory"),
-        Cause::PinningFailedWithRoom => {
-            "/dev/shm must be a tmpfs, and the GPU's driver must match its runtime; `shmspill doctor` tests CUDA's pinning".into()
-        }
+        Cause::PinningFailedWithRoom => "/dev/shm must be a tmpfs, and the GPU's driver must match its runtime; \
+             `shmspill doctor` tests CUDA's pinning"
+            .into(),
         Cause::Removed if situation.was_loaded => {
             "run `shmspill doctor` there: it names what a killed shmspill-keeper took with it".into()
         }
-        Cause::Removed => "check that its creator did not die first, perhaps for lack of room, and that every process has the same /dev/shm. \
-                           Names also go when shmspill-keeper is killed, and at logout under systemd's RemoveIPC"
+        Cause::Removed => "check that its creator did not die first, perhaps for lack of room, and that every process \
+                           has the same /dev/shm. Names also go when shmspill-keeper is killed, and at logout under \
+                           systemd's RemoveIPC"
             .into(),
         Cause::SizeZero => {
             "set NCCL_CUMEM_HOST_ENABLE=0 on every rank, since this happens when they disagree on cuMem host buffers. \
-             If it goes on, look for an earlier failure in the other ranks' logs".into()
+             If it goes on, look for an earlier failure in the other ranks' logs"
+                .into()
         }
-        // These open a path in /dev/shm, for which there is no stand-in.
+        // These open /dev/shm by its path, and the library redirects only shm_open and sem_open to /tmp.
         Cause::NoShm if seen.program.is_nccl() || seen.program.need == Need::Listing => {
             "mount a writable tmpfs of any size on /dev/shm; shmspill needs one for this too".into()
         }
-        Cause::NoShm => format!("{preload_job}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp"),
-        Cause::OtherError(error) => way_around(error, situation),
-        Cause::LikelyOutOfDescriptors => way_around(Error::Descriptors, situation),
-        Cause::OwnWarning => "do as the line says".into(),
-        Cause::NotLoaded => format!("install shmspill where the job runs, and {preload_job}; a static or Go program cannot use it"),
+        Cause::NoShm => {
+            format!("{preload_job}: without a /dev/shm, the library gives sem_open and shm_open a folder in /tmp")
+        }
+        Cause::OtherError(error) => remedy_for_error(error, situation),
+        Cause::LikelyOutOfDescriptors => remedy_for_error(Error::Descriptors, situation),
+        Cause::LibraryWarning => "do as the line says".into(),
+        Cause::NotLoaded => {
+            format!("install shmspill where the job runs, and {preload_job}; a static or Go program cannot use it")
+        }
         _ => room,
     }
 }
 
-fn more_room(seen: &Sighting, situation: Situation) -> String {
+fn remedy_for_lack_of_room(seen: &Symptom, situation: Situation) -> String {
     let (preload_job, preload_all) = (situation.preload_job(), situation.preload_all());
     match (seen.program.need, &seen.glob) {
         (Need::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
@@ -84,11 +90,11 @@ fn more_room(seen: &Sighting, situation: Situation) -> String {
             format!("some process had the library, but perhaps not this one: {preload_all}. {BYPASS}")
         }
         (Need::Preload, _) => preload_job.into(),
-        (Need::PreloadFirst, _) => format!("{preload_job}; {LIST_ORDINARY_FILES}"),
+        (Need::PreloadAndMaybeListing, _) => format!("{preload_job}; {LIST_ORDINARY_FILES}"),
     }
 }
 
-fn way_around(error: Error, situation: Situation) -> String {
+fn remedy_for_error(error: Error, situation: Situation) -> String {
     let preload_all = situation.preload_all();
     match error {
         Error::Link => {

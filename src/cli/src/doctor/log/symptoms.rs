@@ -1,18 +1,19 @@
 //! The kinds of message that `doctor --log` knows by their wording. All patterns ignore case.
 
 use super::calls::Error;
-use super::programs::{self, NCCL_ELSEWHERE, Program};
+use super::programs::{self, NCCL_OTHER_FAILURES, Program};
 
 /// What a message says about why a job failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     /// The message proves that `/dev/shm` was too small.
     OutOfRoom,
-    /// A segment could not be given its size. The error or the place is missing, but is seldom another.
+    /// A segment could not be given its size. The message omits the errno or the path, but the cause is seldom
+    /// anything but a full `/dev/shm`.
     LikelyOutOfRoom,
     /// A process died of SIGBUS.
     BusError,
-    /// A complaint about the size of shared memory that is a guess, or names no folder.
+    /// The message speaks of too little space and of shared memory, but does not prove that `/dev/shm` was full.
     SizeComplaint,
     /// A step failed that fails when `/dev/shm` is full, and nothing says why.
     Unexplained,
@@ -31,12 +32,12 @@ pub enum Cause {
     /// A failure that the limit on open files usually causes, but whose errno is missing or may be an earlier call's.
     LikelyOutOfDescriptors,
     /// A warning from the library.
-    OwnWarning,
+    LibraryWarning,
     /// One of the library's lines at the levels `info` and `debug`.
-    OwnRemark,
+    LibraryInfo,
     /// The library was asked for, but not loaded.
     NotLoaded,
-    /// A failure that has nothing to do with `/dev/shm`. It accounts for its program's unexplained ones.
+    /// A failure that has nothing to do with `/dev/shm`. It explains the same program's `Unexplained` failures.
     Unrelated,
     /// A line that only sounds like a failure of shared memory.
     LookAlike,
@@ -54,12 +55,12 @@ impl Cause {
 }
 
 /// A cause, and the wording that shows it. In a wording, each name of [`PARTS`] stands for its pattern.
-pub type Symptom = (Cause, &'static str);
+pub type Rule = (Cause, &'static str);
 
 /// Patterns that several wordings share.
 pub const PARTS: &[(&str, &str)] = &[
     ("{FOLDER}", r#"['"`]?/(dev|run)/shm/?['"`]?"#),
-    // After the folder. A file in it can be the subject of any complaint.
+    // The path ends here, so the complaint is about the folder and not about a file in it.
     ("{END}", r"($|[^\w./-]|\.( |$))"),
     ("{SHARED}", r#"['"`]?(shared[ _-]?(mem(ory)?|storage)|(/dev/|/run/|\b)d?shm(em)?)\b['"`]?( \((shm|/dev/shm)\))?"#),
     (
@@ -79,18 +80,18 @@ pub const GPU_FAILURE: &str = r"(Cuda|HIP) failure:? (\d+ )?";
 /// NCCL ends every failure to make a segment with this, whatever the cause.
 pub const NCCL_GAVE_UP: &str = r"Error while (creating|attaching to) shared memory segment";
 
-/// Every message in the two tables holds one of these. They are quick to look for, which the wordings are not.
-pub const CLUES: &str = r"shm|shared[ _-]?(mem|storage)|共享内存|[NR]CCL (WARN|error|failure|version)|nccl(System|Unhandled|CommInit)|(Cuda|HIP) failure|socket(Start|Poll|Progress| interface)|ibv_|NET/|/torch_|ancdata|sem_open|total of|bus[ _](error|ADRERR)|SIGBUS|signal|(-7|\b135|CODE: 7|0:7)\b|unsafe memory|DataLoader|MEMORY_TARGET|receiving interrupted|crash|unexpected pos|PytorchStreamWriter";
+/// Every message in the two tables below contains one of these. They are much quicker to search for than the tables.
+pub const KEYWORDS: &str = r"shm|shared[ _-]?(mem|storage)|共享内存|[NR]CCL (WARN|error|failure|version)|nccl(System|Unhandled|CommInit)|(Cuda|HIP) failure|socket(Start|Poll|Progress| interface)|ibv_|NET/|/torch_|ancdata|sem_open|total of|bus[ _](error|ADRERR)|SIGBUS|signal|(-7|\b135|CODE: 7|0:7)\b|unsafe memory|DataLoader|MEMORY_TARGET|receiving interrupted|crash|unexpected pos|PytorchStreamWriter";
 
 /// Messages that mean what this table says, whatever error and path they hold. The first row that matches counts.
-pub const EXACT: &[Symptom] = {
+pub const KNOWN_MESSAGES: &[Rule] = {
     use Cause::*;
     &[
         // The library.
         (NotLoaded, r"libshmspill\S* from \S+ cannot be preloaded|shmspill: (command )?not found"),
         (NotLoaded, r"shmspill: \S+ is (static, and cannot load|a Go program)"),
-        (OwnRemark, r"(^|[^\w/.-])(?-i:shmspill): .*( spilled to | stays: | moved to |started a keeper|restart\w+ )"),
-        (OwnWarning, r"(^|[^\w/.-])(?-i:shmspill): "),
+        (LibraryInfo, r"(^|[^\w/.-])(?-i:shmspill): .*( spilled to | stays: | moved to |started a keeper|restart\w+ )"),
+        (LibraryWarning, r"(^|[^\w/.-])(?-i:shmspill): "),
         // Other things that are called shared memory: a GPU's, System V's, PostgreSQL's table of
         // locks, and a slot in vLLM's queue.
         (LookAlike, r"out of resource: shared|RESOURCE_EXHAUSTED: Shared|\bptxas\b|(dynamic|static) shared mem"),
@@ -122,8 +123,8 @@ pub const EXACT: &[Symptom] = {
     ]
 };
 
-/// Statements, for a message that does not show a failed call. The first row that matches counts.
-pub const STATEMENTS: &[Symptom] = {
+/// These are tried on a message that shows no failed call. The first row that matches counts.
+pub const STATEMENTS: &[Rule] = {
     use Cause::*;
     &[
         (SizeComplaint, r"{SHARED}.*(may|might|can|could|will) (cause|lead to|result in) .{0,20}(SIGBUS|bus error)"),
@@ -157,7 +158,7 @@ pub const STATEMENTS: &[Symptom] = {
         ),
         (Unrelated, r"DataLoader (worker|process) \(pid.*(killed by signal|with exit code)|NCCL WARN"),
         (Unexplained, r"{GPU_FAILURE}'invalid argument'"),
-        (Unrelated, NCCL_ELSEWHERE),
+        (Unrelated, NCCL_OTHER_FAILURES),
         (Unexplained, r"([NR]CCL (error|failure)|ncclCommInit\w* failed).*unhandled (system|cuda|hip) error"),
         (Unexplained, r"nccl(System|UnhandledCuda)Error: "),
         (Unexplained, r"DataLoader (worker \(pid\(s\) [\d, ]+\) exited|\d+ workers exit) unexpectedly"),
@@ -181,10 +182,10 @@ pub const SHORTAGE: &str = concat!(
     r"|\d+ requested and \d+ written|\bonly \d+( \w+){0,4} written",
 );
 
-/// The end of a Python traceback or of a C++ exception, with an errno and at most a name of `shm_open`'s.
+/// The end of a Python traceback or of a C++ exception, with an errno but no path, except perhaps a segment's name.
 pub const BARE_ERROR: &str = r"(\[Errno \d+\]|what\(\):) +[a-z /-]+(: '/[^/]*')?\W*$";
 
-/// A line that shows whose the next [`BARE_ERROR`] is.
+/// A line of a traceback that shows which program the next [`BARE_ERROR`] comes from.
 pub struct Frame {
     /// What the line holds.
     pub pattern: &'static str,
@@ -207,7 +208,7 @@ pub const FRAMES: &[Frame] = {
         frame(r"SemLock\._rebuild", SEMAPHORE, OutOfRoom, Removed),
         frame(r"SemLock(\(|\.__init__)", SEMAPHORE, OutOfRoom, NoShm),
         frame(r"multiprocessing/shared_memory\.py", PYTHON, OutOfRoom, Removed),
-        // These three use another folder at times.
+        // These three sometimes use another folder than /dev/shm, so their errors prove nothing.
         frame(r"multiprocessing/heap\.py", PYTHON, Unexplained, LookAlike),
         frame(r"joblib/(_memmapping_reducer|pool)\.py", JOBLIB, Unexplained, LookAlike),
         frame(r"interprocess::interprocess_exception", BOOST, Unexplained, LookAlike),

@@ -1,17 +1,16 @@
-//! Weighing what a log showed, and wording it.
+//! Turning a log's symptoms into findings and a summary.
 
 use super::calls::Error;
-use super::matcher::Sighting;
+use super::matcher::Symptom;
 use super::programs::{self, Need};
 use super::remedies::{self, Situation};
 use super::symptoms::Cause;
 use crate::doctor::report::{Level, Report};
 
-/// A finding for each sighting that matters, and the summary.
-pub fn report(sightings: &[Sighting], is_enabled: bool) -> Report {
-    let was_loaded = sightings.iter().any(|seen| matches!(seen.cause, Cause::OwnWarning | Cause::OwnRemark));
-    let kept: Vec<_> =
-        sightings.iter().filter(|seen| !sightings.iter().any(|other| accounts_for(other, seen))).collect();
+/// A finding for each symptom that matters, and the summary.
+pub fn report(symptoms: &[Symptom], is_enabled: bool) -> Report {
+    let was_loaded = symptoms.iter().any(|seen| matches!(seen.cause, Cause::LibraryWarning | Cause::LibraryInfo));
+    let kept: Vec<_> = symptoms.iter().filter(|seen| !symptoms.iter().any(|other| explains(other, seen))).collect();
     let mut report = Report::default();
     for seen in &kept {
         let Some((level, check, what)) = describe(seen) else { continue };
@@ -47,20 +46,20 @@ pub fn report(sightings: &[Sighting], is_enabled: bool) -> Report {
     report
 }
 
-/// Whether `lesser` adds nothing to `greater`, being its consequence or a vaguer report of it.
-fn accounts_for(greater: &Sighting, lesser: &Sighting) -> bool {
+/// Whether `minor` is only a consequence of `main`, or a vaguer report of it, and so can be left out.
+fn explains(main: &Symptom, minor: &Symptom) -> bool {
     use Cause::*;
-    let is_same_program = greater.program == lesser.program;
-    let is_related = is_same_program || lesser.program.is_unknown();
-    match (greater.cause, lesser.cause) {
+    let is_same_program = main.program == minor.program;
+    let is_related = is_same_program || minor.program.is_unknown();
+    match (main.cause, minor.cause) {
         (OutOfRoom, LikelyOutOfRoom) => is_related,
         (OutOfRoom | LikelyOutOfRoom | BusError, SizeComplaint) => is_related,
         // When a segment's creator has died, a peer finds none, or the half-made one.
         (OutOfRoom | LikelyOutOfRoom | BusError, Removed | OtherError(Error::NameTaken)) => is_related,
         // PyTorch repeats NCCL's last warning without the CUDA error before it.
         (PinningFailed | PinningFailedWithRoom, LikelyOutOfRoom | Removed) => is_same_program,
-        (NoShm | OtherError(_), LikelyOutOfRoom | Removed) if is_same_program => greater.program.is_nccl(),
-        (OutOfRoom | LikelyOutOfRoom | BusError, Unexplained) => is_related || greater.program.is_unknown(),
+        (NoShm | OtherError(_), LikelyOutOfRoom | Removed) if is_same_program => main.program.is_nccl(),
+        (OutOfRoom | LikelyOutOfRoom | BusError, Unexplained) => is_related || main.program.is_unknown(),
         // Two messages of unknown programs may be of different ones, so neither explains the other.
         (
             PinningFailed
@@ -72,16 +71,14 @@ fn accounts_for(greater: &Sighting, lesser: &Sighting) -> bool {
             | LikelyOutOfDescriptors
             | Unrelated,
             Unexplained,
-        ) => is_same_program && !greater.program.is_unknown(),
+        ) => is_same_program && !main.program.is_unknown(),
         // A launcher or a shell reports the same death again.
-        (one, other) => {
-            one == other && lesser.program.is_unknown() && !greater.program.is_unknown() && one != OutOfRoom
-        }
+        (one, other) => one == other && minor.program.is_unknown() && !main.program.is_unknown() && one != OutOfRoom,
     }
 }
 
-/// The level, the name in JSON and what happened, unless the sighting is no finding.
-fn describe(seen: &Sighting) -> Option<(Level, &'static str, String)> {
+/// The finding's level, its `check` in JSON, and what happened. Returns `None` for a symptom that is not reported.
+fn describe(seen: &Symptom) -> Option<(Level, &'static str, String)> {
     use Level::Warning;
     let (level, check, what) = match seen.cause {
         Cause::OutOfRoom => (Level::Error, "out-of-room", "ran out of room in /dev/shm"),
@@ -115,9 +112,9 @@ fn describe(seen: &Sighting) -> Option<(Level, &'static str, String)> {
         Cause::LikelyOutOfDescriptors => {
             (Level::Error, "other-error", "failed on shared memory, most likely at the limit on open files")
         }
-        Cause::OwnWarning => return Some((Warning, "library-warning", "shmspill warned".into())),
+        Cause::LibraryWarning => return Some((Warning, "library-warning", "shmspill warned".into())),
         Cause::NotLoaded => return Some((Warning, "preload", "a process ran without the library".into())),
-        Cause::OwnRemark | Cause::Unrelated | Cause::LookAlike => return None,
+        Cause::LibraryInfo | Cause::Unrelated | Cause::LookAlike => return None,
     };
     Some((level, check, format!("{} {what}", seen.program.name)))
 }

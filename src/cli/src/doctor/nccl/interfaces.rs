@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int};
 use std::{iter, ptr};
 
-/// Those that are running and have an IP address, other than IPv6's loopback address.
+/// The interfaces that are running and have an IP address, other than IPv6's loopback address.
 pub fn usable() -> Option<BTreeSet<String>> {
     let mut first = ptr::null_mut();
     // SAFETY: the list and what it points to last until `freeifaddrs`. An address has the type that its family says.
@@ -28,8 +28,9 @@ pub fn usable() -> Option<BTreeSet<String>> {
     }
 }
 
-/// Prefixes separated by commas; a leading `^` excludes them, and `=` asks for whole names. NCCL ignores a value
-/// of one letter, and takes a list with no names for one with all.
+/// Whether NCCL would use `interface`. `value` has prefixes separated by commas.
+/// A leading `^` excludes them, and `=` asks for whole names. NCCL ignores a value
+/// of one letter, and an empty list matches every interface.
 pub fn selects(value: &str, interface: &str) -> bool {
     let (excludes, list) = value.strip_prefix('^').map_or((false, value), |rest| (true, rest));
     let (is_exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));

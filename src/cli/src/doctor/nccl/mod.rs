@@ -1,17 +1,17 @@
 //! NCCL settings that cost bandwidth, often left over from working around a small `/dev/shm`.
 
 mod interfaces;
-mod readers;
+mod releases;
 
 use super::report::{Level, Report};
 use crate::output::shown;
-use readers::Setting;
+use releases::Setting;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::ptr;
 
 /// A setting that can take a fast transport away.
-struct Costly {
+struct CostlySetting {
     name: &'static str,
     /// Whether NCCL reads a value as doing so.
     is_on: fn(&str) -> bool,
@@ -20,16 +20,20 @@ struct Costly {
 
 const NO_P2P: &str = "GPUs go through host memory, even with NVLink";
 const NO_RDMA: &str = "hosts talk over TCP, even with InfiniBand or RoCE";
-const COSTLY: [Costly; 5] = [
-    Costly {
+const COSTLY: [CostlySetting; 5] = [
+    CostlySetting {
         name: "NCCL_SHM_DISABLE",
         is_on: |value| number(value) == Some(1),
         cost: "GPUs without peer access talk over sockets, several times slower",
     },
-    Costly { name: "NCCL_P2P_DISABLE", is_on: |value| number(value) == Some(1), cost: NO_P2P },
-    Costly { name: "NCCL_P2P_LEVEL", is_on: is_local_level, cost: NO_P2P },
-    Costly { name: "NCCL_IB_DISABLE", is_on: |value| number(value).is_some_and(|number| number != 0), cost: NO_RDMA },
-    Costly { name: "NCCL_NET", is_on: |value| value.eq_ignore_ascii_case("Socket"), cost: NO_RDMA },
+    CostlySetting { name: "NCCL_P2P_DISABLE", is_on: |value| number(value) == Some(1), cost: NO_P2P },
+    CostlySetting { name: "NCCL_P2P_LEVEL", is_on: is_local_level, cost: NO_P2P },
+    CostlySetting {
+        name: "NCCL_IB_DISABLE",
+        is_on: |value| number(value).is_some_and(|number| number != 0),
+        cost: NO_RDMA,
+    },
+    CostlySetting { name: "NCCL_NET", is_on: |value| value.eq_ignore_ascii_case("Socket"), cost: NO_RDMA },
 ];
 
 /// A message and its remedy.
@@ -37,13 +41,13 @@ type Problem = (String, String);
 
 /// Adds a warning for each such setting, or says that there is none.
 pub fn examine(report: &mut Report) {
-    let readers = readers::all();
+    let releases = releases::all();
     let mut found: Vec<(Problem, Vec<&str>)> = Vec::new();
-    for reader in &readers {
-        for problem in problems(&reader.settings()) {
+    for release in &releases {
+        for problem in problems(&release.settings()) {
             match found.iter_mut().find(|(known, _)| *known == problem) {
-                Some((_, names)) => names.push(reader.name),
-                None => found.push((problem, vec![reader.name])),
+                Some((_, names)) => names.push(release.name),
+                None => found.push((problem, vec![release.name])),
             }
         }
     }
@@ -51,7 +55,7 @@ pub fn examine(report: &mut Report) {
         report.ok("nccl", "NCCL: no setting that costs bandwidth".into());
     }
     for ((message, remedy), names) in found {
-        let is_every_nccl = readers.iter().all(|reader| reader.name == "RCCL" || names.contains(&reader.name));
+        let is_every_nccl = releases.iter().all(|release| release.name == "RCCL" || names.contains(&release.name));
         let only = if is_every_nccl { String::new() } else { format!(" (with {})", names.join(", or ")) };
         report.add(Level::Warning, "nccl", message + &only, remedy);
     }
@@ -59,7 +63,7 @@ pub fn examine(report: &mut Report) {
 
 fn problems(settings: &BTreeMap<String, Setting>) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for Costly { name, is_on, cost } in COSTLY {
+    for CostlySetting { name, is_on, cost } in COSTLY {
         if let Some(Setting { value, source }) = settings.get(name).filter(|setting| is_on(&setting.value)) {
             let remedy = format!("remove it from {source}, unless this hardware needs it");
             problems.push((format!("{name}={}: {cost}", shown(value.trim_end_matches('\r'))), remedy));
@@ -74,13 +78,13 @@ fn problems(settings: &BTreeMap<String, Setting>) -> Vec<Problem> {
             format!("in {source}, remove it or name one of {}", shown(Vec::from_iter(usable).join(", "))),
         ));
     }
-    let mut spoilt = BTreeMap::<&str, Vec<String>>::new();
+    let mut with_carriage_return = BTreeMap::<&str, Vec<String>>::new();
     for (name, Setting { source, .. }) in settings.iter().filter(|(_, setting)| setting.value.ends_with('\r')) {
-        spoilt.entry(source).or_default().push(shown(name));
+        with_carriage_return.entry(source).or_default().push(shown(name));
     }
-    for (source, names) in spoilt {
+    for (source, names) in with_carriage_return {
         let message = format!("in {source}, a carriage return is part of the value of {}", names.join(", "));
-        let file = if source == readers::ENVIRONMENT { "the file that sets them" } else { "it" };
+        let file = if source == releases::ENVIRONMENT { "the file that sets them" } else { "it" };
         problems.push((message, format!("save {file} with Unix line endings")));
     }
     problems

@@ -10,9 +10,9 @@ use std::{env, fs};
 /// The source of a setting that is in no file.
 pub const ENVIRONMENT: &str = "the environment";
 
-/// Releases that read their settings alike.
-pub struct Reader {
-    /// Which they are.
+/// A range of releases that read their settings in the same way.
+pub struct Release {
+    /// The range, as a finding names it.
     pub name: &'static str,
     /// The files that they read after the environment, in order.
     files: [Option<PathBuf>; 2],
@@ -22,36 +22,36 @@ pub struct Reader {
 
 /// A value, and where it is set.
 pub struct Setting {
-    /// As the reader takes it.
+    /// The value as that release reads it.
     pub value: String,
     /// A path, or [`ENVIRONMENT`].
     pub source: String,
 }
 
-/// NCCL's readers, and then RCCL's.
-pub fn all() -> [Reader; 4] {
+/// Three ranges of NCCL, and then RCCL.
+pub fn all() -> [Release; 4] {
     let named = env::var_os("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let in_variables_home = env::var_os("HOME").map(|home| PathBuf::from(home).join(".nccl.conf"));
-    let in_accounts_home = |name| accounts_home().map(|home| home.join(name));
-    let nccl = |name, own, keeps_carriage_return| Reader {
+    let in_env_home = env::var_os("HOME").map(|home| PathBuf::from(home).join(".nccl.conf"));
+    let in_passwd_home = |name| passwd_home().map(|home| home.join(name));
+    let nccl = |name, own, keeps_carriage_return| Release {
         name,
         files: [own, Some("/etc/nccl.conf".into())],
         keeps_carriage_return,
     };
     [
-        nccl("NCCL up to 2.22", in_accounts_home(".nccl.conf"), true),
-        nccl("NCCL 2.23 to 2.29", named.clone().or(in_accounts_home(".nccl.conf")), true),
-        nccl("NCCL from 2.30", named.or(in_variables_home), false),
-        Reader {
+        nccl("NCCL up to 2.22", in_passwd_home(".nccl.conf"), true),
+        nccl("NCCL 2.23 to 2.29", named.clone().or(in_passwd_home(".nccl.conf")), true),
+        nccl("NCCL from 2.30", named.or(in_env_home), false),
+        Release {
             name: "RCCL",
-            files: [in_accounts_home(".rccl.conf"), Some("/etc/rccl.conf".into())],
+            files: [in_passwd_home(".rccl.conf"), Some("/etc/rccl.conf".into())],
             keeps_carriage_return: true,
         },
     ]
 }
 
 /// The home folder in the user's account, whatever `HOME` says.
-fn accounts_home() -> Option<PathBuf> {
+fn passwd_home() -> Option<PathBuf> {
     // SAFETY: the command has one thread, so the entry stays as it is until it has been copied.
     unsafe {
         let account = libc::getpwuid(libc::getuid()).as_ref()?;
@@ -59,8 +59,8 @@ fn accounts_home() -> Option<PathBuf> {
     }
 }
 
-impl Reader {
-    /// Its settings by name. The first place to have one wins.
+impl Release {
+    /// Its settings by name. If several places set one, the first counts.
     pub fn settings(&self) -> BTreeMap<String, Setting> {
         let mut settings = BTreeMap::new();
         let mut add = |name: &str, value: &str, source: &str| {
