@@ -11,7 +11,7 @@ NCCL_JOB = [{"name": "train", "command": [*NCCL, "4", "4"]}]
 WRITER = "fallocate -l 100M /dev/shm/big && touch /dev/shm/made && until [ -e /dev/shm/seen ]; do sleep .1; done"
 READER = "until [ -e /dev/shm/made ]; do sleep .1; done; stat -c '%F %s' /dev/shm/big; touch /dev/shm/seen; sleep 1h"
 SHARING_JOB = (
-    [{"name": "writer", "command": ["sh", "-c", WRITER]}],
+    [{"name": "writer", "command": ["sh", "-c", WRITER], "env": [{"name": "SHMSPILL_NAMES", "value": "big"}]}],
     [{"name": "reader", "command": ["sh", "-c", READER], "restartPolicy": "Always"}],
 )
 
