@@ -1,6 +1,7 @@
 # Preloads the library in every container of every new pod, in the namespaces labelled `shmspill=enabled`.
 # Put your image's name in the variable `image`, and apply this file.
-apiVersion: admissionregistration.k8s.io/v1beta1
+# It is for Kubernetes 1.36 and later. For 1.34 and 1.35, change `v1` to `v1beta1` in both `apiVersion` lines.
+apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata: {name: shmspill}
 spec:
@@ -85,7 +86,7 @@ spec:
             }}
           ]
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
 metadata: {name: shmspill}
 spec:

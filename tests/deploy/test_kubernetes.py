@@ -1,10 +1,11 @@
 """The component and the admission policy, on a real API server and a real node."""
 
 import pytest
+import yaml
 from harness import docker, kubernetes
 from harness.docker import NCCL
 from harness.kubernetes import job
-from harness.manifests import WORKLOADS, assert_preloaded, pods_of, render
+from harness.manifests import COMPONENT, WORKLOADS, assert_preloaded, pods_of, policy, render
 
 NCCL_JOB = [{"name": "train", "command": [*NCCL, "4", "4"]}]
 # The sidecar ends the pod's wait only once it has read a name that spilled in the other container.
@@ -54,6 +55,13 @@ def test_nccl_is_rescued_in_a_pod_and_a_sidecar_sees_the_same_files(box, node, r
     node.enable_policy()
     node.apply(job("policy", NCCL_JOB), job("policy-sharing", *SHARING_JOB))
     assert_rescued("policy")
+
+
+@pytest.mark.outside
+def test_the_policy_has_the_stable_api_and_the_manual_changes_it_to_the_beta():
+    shipped = yaml.safe_load_all((COMPONENT / "policy.yaml").read_text())
+    assert [each["apiVersion"] for each in shipped] == ["admissionregistration.k8s.io/v1"] * 2
+    assert [each["apiVersion"] for each in policy()] == ["admissionregistration.k8s.io/v1beta1"] * 2
 
 
 def test_the_policy_changes_pods_as_the_component_does_whoever_owns_them(box, server, rendered_pods):

@@ -90,5 +90,7 @@ def _without(mapping: Manifest, *keys: str) -> Manifest:
 
 
 def policy() -> list[Manifest]:
-    text = (COMPONENT / "policy.yaml").read_text()
+    """With the manual's change for Kubernetes 1.34, which is what the tests run."""
+    (change,) = re.findall(r"sed -i '(.*)' deploy/kubernetes/policy.yaml", (ROOT / "docs/deploying.md").read_text())
+    text = subprocess.check_output(["sed", change, COMPONENT / "policy.yaml"], text=True)
     return list(yaml.safe_load_all(re.sub(r"YOUR-REGISTRY/shmspill:[\d.]+", INIT_IMAGE, text)))
