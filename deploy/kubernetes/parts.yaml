@@ -8,6 +8,8 @@ metadata:
 library: /shmspill/libshmspill.so
 ownName: LD_PRELOAD_OF_POD
 nothing: ""
+underOneProcessor: 999m
+underTwoProcessors: 1999m
 onlyPreload:
   name: LD_PRELOAD
   value: /shmspill/libshmspill.so

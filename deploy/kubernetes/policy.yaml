@@ -34,12 +34,19 @@ spec:
       expression: |
         variables.all.map(c, {"at": c.at, "is": c.is,
           "own": dyn(c.is.?env.orValue([]).map(entry, string(entry.name)).lastIndexOf("LD_PRELOAD"))})
-    # The init container asks for what the pod's first container asks for. So it meets any LimitRange or quota that the
-    # pod meets, needs no more of the node, and keeps the pod's class of service.
+    # The init container asks for what the pod's first container asks for. So it fits the pod's LimitRange and quota,
+    # needs no more of the node, and keeps the pod's QoS class.
+    #
+    # But in place of whole processors it asks for a thousandth of one less. The static CPU manager would reserve whole
+    # ones for it, and so bind the pod to a NUMA node before any GPU is chosen.
+    - name: cpu
+      expression: string(dyn(object.spec.containers[0]).?resources.?requests.?cpu.orValue("0"))
     - name: resources
       expression: |
         dyn(object.spec.containers[0].?resources.orValue({})).transformMap(kind, amounts, kind != "claims",
-          amounts.transformMap(name, amount, name in ["cpu", "memory", "ephemeral-storage"], amount))
+          amounts.transformMap(name, amount, name in ["cpu", "memory", "ephemeral-storage"],
+            name == "cpu" && variables.cpu.matches("^[1-9][0-9]*$") ?
+              dyn(string(int(variables.cpu) * 1000 - 1) + "m") : amount))
   mutations:
     - patchType: JSONPatch
       jsonPatch:

@@ -77,7 +77,9 @@ def test_the_policy_changes_pods_as_the_component_does_whoever_owns_them(box, se
         # The policy passes over a pod that the component has changed.
         by_component = server.admit(as_pod(rendered_pods[role]), "labelled")["spec"]
         assert_preloaded(by_component, unchanged)
-        assert changed["initContainers"][0] == by_component["initContainers"][0]
+        # Their processors differ, as test_processors.py shows.
+        no_resources = {"resources": None}
+        assert changed["initContainers"][0] | no_resources == by_component["initContainers"][0] | no_resources
     for windows in {"os": {"name": "windows"}}, {"nodeSelector": {"kubernetes.io/os": "windows"}}:
         pod = as_pod(pods_of(WORKLOADS)["bare", ""] | windows)
         assert "initContainers" not in server.admit(pod, "labelled")["spec"]
@@ -97,7 +99,12 @@ def test_a_pod_keeps_its_class_and_meets_the_namespaces_rules(box, server, rende
     label = "pod-security.kubernetes.io/enforce=restricted"
     assert server.kubectl("label", "namespace", "default", label).returncode == 0
     strict = originals["strict", ""]
-    small = strict | {"containers": [strict["containers"][0] | {"resources": {"limits": {"memory": "32Mi"}}}]}
-    for spec, reason in (small, "minimum memory usage"), (originals["bare", ""], "violates PodSecurity"):
+    small = strict | {
+        "containers": [strict["containers"][0] | {"resources": {"limits": {"cpu": "2", "memory": "32Mi"}}}]
+    }
+    lax = strict | {"containers": [strict["containers"][0] | {"securityContext": {}}]}
+    # The manual warns of this one: the init container asks for less than the pod's whole processor.
+    least = strict | {"containers": [strict["containers"][0] | {"resources": {"limits": {"cpu": "1"}}}]}
+    for spec, reason in (small, "minimum memory usage"), (lax, "violates PodSecurity"), (least, "request is 999m"):
         assert reason in server.send([as_pod(spec)], "create", "--dry-run=server").stderr
     assert classes(("strict", "")) == {"Guaranteed"}

@@ -106,9 +106,12 @@ class ApiServer:
 
     def admit(self, pod: Manifest, namespace: str = "default") -> Manifest:
         """The pod as it would be stored."""
-        done = self.send([pod], "create", "--dry-run=server", "--output=json", f"--namespace={namespace}")
+        return self.admit_all([pod], namespace)[0]
+
+    def admit_all(self, pods: Iterable[Manifest], namespace: str = "default") -> list[Manifest]:
+        done = self.send(pods, "create", "--dry-run=server", "--output=yaml", f"--namespace={namespace}")
         assert done.returncode == 0, done.stderr
-        return dict(json.loads(done.stdout))
+        return list(yaml.safe_load_all(done.stdout))
 
     def enable_policy(self, namespace: str = "default") -> None:
         self.apply(*policy())
@@ -129,7 +132,7 @@ class Node(ApiServer):
         self.images = _save_images()
         self.job_files = docker.job_files()
 
-    def start(self, box: Box) -> None:
+    def start(self, box: Box, kubelet_settings: Manifest | None = None) -> None:
         super().start(box)
         sandbox.mount("none", "/", flags=sandbox.RECURSIVE | SHARED)
         (STATE / "job").mkdir()
@@ -138,7 +141,7 @@ class Node(ApiServer):
         self._start_runtime()
         controllers = "--controllers=job", "--leader-elect=false", "--secure-port=0"
         self.daemon("kube-controller-manager", f"--kubeconfig={STATE}/config", *controllers)
-        self._start_kubelet()
+        self._start_kubelet(kubelet_settings or {})
 
     def _start_runtime(self) -> None:
         (STATE / "containerd.toml").write_text(f"""
@@ -165,7 +168,7 @@ class Node(ApiServer):
         client = "ctr", f"--address={STATE}/runtime", "--namespace=k8s.io"
         self.box.ok(*client, "images", "import", self.images, env=self.env)
 
-    def _start_kubelet(self) -> None:
+    def _start_kubelet(self, more_settings: Manifest) -> None:
         settings = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -187,7 +190,7 @@ class Node(ApiServer):
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "1Mi"},
         }
-        (STATE / "kubelet.yaml").write_text(yaml.dump(settings))
+        (STATE / "kubelet.yaml").write_text(yaml.dump(settings | more_settings))
         files = f"--config={STATE}/kubelet.yaml", f"--kubeconfig={STATE}/config", f"--containerd={STATE}/runtime"
         log = self.daemon("kubelet", *files, f"--node-ip={ADDRESS}")
         assert eventually(lambda: self.kubectl("get", "node", confinement.HOST).returncode == 0, 60), log.read_text()

@@ -80,9 +80,20 @@ def assert_preloaded(pod: Manifest, original: Manifest) -> None:
         preload = LIBRARY_IN_POD + (f":{own['LD_PRELOAD']}" if "LD_PRELOAD" in own else "")
         referring = {"FOR_RANKS": f"-x LD_PRELOAD={preload}"} if "FOR_RANKS" in own else {}
         assert variables == own | referring | {"LD_PRELOAD": preload}
+    first = original["containers"][0]
     for kind in "requests", "limits":
-        wanted = original["containers"][0].get("resources", {}).get(kind, {})
-        assert init["resources"].get(kind, {}) == _without(wanted, "nvidia.com/gpu")
+        wanted, asked = first.get("resources", {}).get(kind, {}), init["resources"].get(kind, {})
+        assert _without(asked, "cpu") == _without(wanted, "cpu", "nvidia.com/gpu")
+        assert ("cpu" in asked) == ("cpu" in wanted)
+    if millicpus(first):
+        assert millicpus(init) % 1000 and millicpus(init) <= millicpus(first)
+
+
+def millicpus(container: Manifest) -> int:
+    """What a container requests, in thousandths of a processor. A missing request is the limit."""
+    resources = container.get("resources", {})
+    amount = str((resources.get("limits", {}) | resources.get("requests", {})).get("cpu", 0))
+    return int(amount[:-1]) if amount.endswith("m") else round(float(amount) * 1000)
 
 
 def _without(mapping: Manifest, *keys: str) -> Manifest:
