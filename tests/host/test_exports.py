@@ -38,7 +38,8 @@ def test_exactly_the_hooks_are_exported(build):
 
 
 def test_an_address_sanitizer_program_starts_and_still_finds_an_overflow(box):
-    program = supplies.build("overflow.c", "-fsanitize=address")
+    # The compiler has Ubuntu's default, which the harness must undo: glibc would abort before the sanitizer reports.
+    program = supplies.build("overflow.c", "-fsanitize=address", compiler=("cc", "-D_FORTIFY_SOURCE=3"))
     env = {**PRELOAD, "SHMSPILL_NAMES": "**", "SHMSPILL_LOG": "info"}
     assert "does not come first" in box.fails(program, 9, env={"LD_PRELOAD": "libm.so.6"})
     assert "spilled to memfd" in box.ok(program, 9, env=env).stderr

@@ -44,6 +44,8 @@ def build(source: str | Path, *flags: object, output: str = "", compiler: tuple[
     source = PROGRAMS / source
     binary = BUILT / (output or source.stem)
     changed = max(path.stat().st_mtime for path in (source, *PROGRAMS.glob("*.h")))
+    # Ubuntu's gcc fortifies by default, which changes the calls that a program makes and how an overflow ends.
+    compiler += ("-U_FORTIFY_SOURCE",)
     words = [*compiler, "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", f"-I{PROGRAMS}", source, "-o", binary, *flags]
     with locks.holding(binary.with_name(f".{binary.name}.lock")):
         if not binary.exists() or binary.stat().st_mtime < changed:
