@@ -23,6 +23,7 @@ jobs:
           persist-credentials: false
       - name: Check that the tag is the version
         run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      # It fetches its own Rust, at the version that scripts/fetch pins.
       - run: scripts/package
       - name: Attach dist/ to the release
         env:
