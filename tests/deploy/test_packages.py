@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness import COMMAND, ROOT, nccl, supplies
 from harness.box import in_box
+from harness.sources import repository
 
 
 @pytest.fixture(scope="module")
@@ -64,18 +65,6 @@ def test_a_wheel_keeps_its_name_and_paths(dist, arch):
     module = {f"shmspill/{path.name}" for path in (ROOT / "python/shmspill").iterdir() if path.is_file()}
     data = {f"shmspill-{version}.data/{path}" for path in ("scripts/shmspill", "data/lib/libshmspill.so")}
     assert files == module | data and "shmspill/py.typed" in files
-
-
-def repository(folder):
-    """A repository of the working tree, so that what is tested is what would be committed."""
-    listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=ROOT, text=True)
-    for name in (name for name in listed.split("\0") if (ROOT / name).is_file()):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
-    git = "git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"
-    for words in ("init", "-q"), ("add", "."), ("commit", "-qm", "test"):
-        subprocess.run([*git, *words], check=True)
-    return folder
 
 
 @pytest.fixture
