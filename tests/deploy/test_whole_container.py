@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Missing, docker, supplies
+from harness import Missing, docker, supplies
 from harness.box import eventually
 from harness.docker import NCCL, call
 from harness.roots import COPY, ENTRYPOINT, FOLDER, ship
@@ -175,11 +175,25 @@ def image():
     call("rmi", "--force", name, check=False)
 
 
+@pytest.fixture
+def rust_image(tmp_path):
+    """Its `cargo install` delivers the command that is built already. test_buildah.py runs the real one."""
+    context = ship(tmp_path / "rust")
+    (context / "cargo").write_text(
+        '#!/bin/sh\nuntil [ "$1" = --root ]; do shift; done; install -Dt "$2/bin" /shmspill\n'
+    )
+    (context / "cargo").chmod(0o755)
+    (context / "Dockerfile").write_text(f"FROM {docker.IMAGE}\nCOPY shmspill /\nCOPY cargo /usr/local/bin/\n")
+    name = f"shmspill-test-{uuid.uuid4().hex[:12]}"
+    call("build", "--network=none", f"--label={name}", "-t", name, context)
+    yield name
+    # The classic builder leaves the first stage behind, with no name but with this label.
+    call("image", "prune", "--force", "--all", f"--filter=label={name}", check=False)
+
+
 @pytest.mark.parametrize("builder", ["classic", "BuildKit"])
-def test_the_manuals_dockerfile_preloads_any_user_on_a_read_only_root(image, containers, folder, builder):
-    ship(folder)
-    recipe = re.search(r"```dockerfile\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[1]
-    (folder / "Dockerfile").write_text(f"FROM {docker.IMAGE}\n{recipe}")
+def test_the_manuals_dockerfile_preloads_any_user_on_a_read_only_root(image, containers, rust_image, folder, builder):
+    (folder / "Dockerfile").write_text(docker.manuals_dockerfile(rust_image, docker.IMAGE))
     client = ("DOCKER_BUILDKIT=1", client_with_buildkit()) if builder == "BuildKit" else ("DOCKER_BUILDKIT=0", "docker")
     built = docker.run_client("env", *client, "build", "--no-cache", "--network=none", "-t", image, folder)
     assert built.returncode == 0 and ("Step 1/" in built.stdout) == (builder == "classic"), built.stdout

@@ -2,11 +2,12 @@
 
 import functools
 import os
+import re
 import subprocess
 import uuid
 from pathlib import Path
 
-from . import Missing, locks, nccl, supplies
+from . import ROOT, Missing, locks, nccl, supplies
 
 IMAGE = "shmspill-test-debian:bookworm"
 NCCL = "/opt/nccl_segments", "/opt/libnccl.so.2"
@@ -45,6 +46,12 @@ def library() -> Path:
 def preload() -> tuple[str, ...]:
     """One mounted file and one variable."""
     return "-v", f"{library()}:/libshmspill.so:ro", "-e", "LD_PRELOAD=/libshmspill.so"
+
+
+def manuals_dockerfile(rust_image: str, own_image: str) -> str:
+    """As the manual has it, but for its two base images, which cannot be pulled here."""
+    (text,) = re.findall(r"```dockerfile\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
+    return re.sub(r"FROM rust:\S+", f"FROM {rust_image}", text).replace("YOUR-IMAGE", own_image)
 
 
 def job_files() -> dict[str, Path]:
