@@ -78,6 +78,16 @@ def test_it_asks_for_no_whole_processors_and_the_pod_keeps_its_class(box, server
         assert [millicpus(each["spec"]["initContainers"][0]) for each in admitted] == expected, case
 
 
+def test_only_the_policy_sees_a_limitranges_default(box, server, rendered_pods):
+    """The manual warns of it. The first pod states no resources."""
+    server.start(box)
+    server.enable_policy()
+    limits = {"limits": [{"type": "Container", "default": {"cpu": "2"}}]}
+    server.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "whole"}, "spec": limits})
+    admitted = server.admit_all([PODS[0], rendered_pods[0]])
+    assert [millicpus(each["spec"]["initContainers"][0]) for each in admitted] == [1999, 2000]
+
+
 def test_the_static_cpu_manager_reserves_processors_for_the_pods_own_containers_only(box, node, rendered_job):
     node.start(box, {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"})
     node.enable_policy()
