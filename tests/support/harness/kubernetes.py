@@ -1,6 +1,7 @@
 """A real Kubernetes of one node, in the confinement."""
 
 import json
+import re
 import secrets
 import shutil
 import subprocess
@@ -14,14 +15,26 @@ from .box import Box, eventually
 from .manifests import COMPONENT, INIT_IMAGE, Manifest, policy
 
 PAUSE_IMAGE = "shmspill-test-pause:1"
+BUSYBOX_IMAGE = "shmspill-test-busybox:1"
 STATE = Path("/run/kubernetes")
 # A kubelet refuses 127.x for its node. This one is reserved for examples, and is put on loopback.
 ADDRESS = "192.0.2.1"
 SHARED = 1 << 20
 
 
+def _build_busybox(context: Path) -> None:
+    """Like Docker's own image, it has glibc's loader and what busybox needs, but no libdl."""
+    busybox = supplies.fetch("busybox") / "bin/busybox"
+    libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", busybox], text=True))
+    for source, target in {busybox: "/bin/busybox", **{path: path for path in libraries}}.items():
+        (copy := context / f"root{target}").parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, copy)
+    (context / "Dockerfile").write_text("FROM scratch\nCOPY root /\n")
+    docker.call("build", "--network=none", "-t", BUSYBOX_IMAGE, context)
+
+
 def _save_images() -> Path:
-    """The job's image, the init container's from the real Dockerfile, and the one that holds a pod's namespaces."""
+    """The jobs' images, the init container's from the real Dockerfile, and the one that holds a pod's namespaces."""
     docker.require()
     packages, folder = supplies.packages(), supplies.BUILT / "images"
     with locks.holding(folder / ".lock"):
@@ -30,7 +43,8 @@ def _save_images() -> Path:
         (folder / "pause").mkdir(exist_ok=True)
         (folder / "pause/Dockerfile").write_text(f'FROM {docker.IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n')
         docker.call("build", "--network=none", "-t", PAUSE_IMAGE, folder / "pause")
-        docker.call("save", "-o", folder / "new.tar", docker.IMAGE, INIT_IMAGE, PAUSE_IMAGE)
+        _build_busybox(folder / "busybox")
+        docker.call("save", "-o", folder / "new.tar", docker.IMAGE, BUSYBOX_IMAGE, INIT_IMAGE, PAUSE_IMAGE)
         (folder / "new.tar").chmod(0o644)
         return (folder / "new.tar").replace(folder / "images.tar")
 
@@ -196,7 +210,7 @@ class Node(ApiServer):
         assert eventually(lambda: self.kubectl("get", "node", confinement.HOST).returncode == 0, 60), log.read_text()
 
     def finish(self, job: str) -> dict[str, "subprocess.CompletedProcess[str]"]:
-        """Waits for a Job's pod to end, and returns what each of its containers did."""
+        """Waits for a Job's pod to end, and returns what each container that started did."""
 
         def pod() -> Manifest:
             found = json.loads(self.kubectl("get", "pods", f"--selector=job-name={job}", "--output=json").stdout)
@@ -210,6 +224,7 @@ class Node(ApiServer):
                 job, each["state"]["terminated"]["exitCode"], self.kubectl("logs", name, each["name"]).stdout
             )
             for each in [*status.get("initContainerStatuses", []), *status["containerStatuses"]]
+            if "terminated" in each["state"]
         }
 
 
