@@ -26,9 +26,20 @@ impl Growth {
             return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
         }
         let _turn = memory_limit::claim(self.missing(file))?;
-        // Gathering pages that are already in use would only copy them.
-        let fresh_from = if file.st_blocks == 0 { self.start } else { self.start.max(file.st_size as u64) };
-        huge::fill(fd, fresh_from, self.end);
+        self.allocate_unchecked(fd, file)
+    }
+
+    /// Allocates the range, in huge pages where it can. Like the program's own call, it heeds no memory limit.
+    pub fn allocate_unchecked(self, fd: BorrowedFd, file: &Stat) -> Result<()> {
+        // Gathering pages that are already in use would only copy them. A header or a last byte does not count.
+        let is_unused = sys::allocated(file) <= 64 << 10;
+        let fresh_from = if is_unused { self.start } else { self.start.max(file.st_size as u64) };
+        // An allocation that is going to fail must leave neither pages nor a size behind.
+        if huge::can_fill(fresh_from, self.end) && self.missing(file) <= room::of(&fs::fstatfs(fd)?).free {
+            // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
+            sys::allocate(fd, self.end - 1, self.end)?;
+            huge::fill(fd, fresh_from, self.end);
+        }
         sys::allocate(fd, self.start, self.end)
     }
 

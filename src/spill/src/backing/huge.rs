@@ -23,17 +23,24 @@ pub fn are_wanted() -> bool {
     settings::get().huge_pages && sys::page_size() == 4096
 }
 
-/// Backs the whole huge pages between `start` and `end`, as far as that pays.
-pub fn fill(fd: BorrowedFd, start: u64, end: u64) {
+/// The start and the end of the whole huge pages in a range.
+fn whole_pages(start: u64, end: u64) -> (u64, u64) {
     let page = HUGE_PAGE as u64;
-    let (first, last) = (start.next_multiple_of(page), end / page * page);
-    if first >= last || !are_wanted() || !COMPACTION.is_over() {
-        return;
-    }
+    (start.next_multiple_of(page), end / page * page)
+}
+
+/// Whether [`fill`] is worth calling for this range now.
+pub fn can_fill(start: u64, end: u64) -> bool {
+    let (first, last) = whole_pages(start, end);
+    first < last && are_wanted() && COMPACTION.is_over()
+}
+
+/// Backs the whole huge pages between `start` and `end`, as far as that pays. The file must reach to `end`.
+pub fn fill(fd: BorrowedFd, start: u64, end: u64) {
+    let (first, last) = whole_pages(start, end);
     let began = sys::processor_time();
     let loss = |pages: usize| (sys::processor_time() - began).saturating_sub(pages as u32 * WORTH);
-    // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
-    let made = sys::allocate(fd, end - 1, end).and_then(|()| collapse(fd, first, (last - first) as usize, &loss));
+    let made = collapse(fd, first, (last - first) as usize, &loss);
     COMPACTION.after_losing(loss(made.unwrap_or(0)));
 }
 

@@ -1,11 +1,20 @@
 //! Looking at what a native call has opened by a path that did not show where it leads.
 
+use super::creation::{self, Plan};
 use super::spelling;
-use crate::shm::descriptors::Opened;
-use crate::shm::{self, InShm, KernelPath, Name};
+use crate::backing;
+use crate::format::Usage;
+use crate::policy::families::CreatedBy;
+use crate::process::log::info;
+use crate::process::settings;
+use crate::report::advice;
+use crate::shm::descriptors::{Facts, Opened};
+use crate::shm::{self, InShm, KernelPath, Name, Permissions};
+use crate::sys::text::number;
 use crate::sys::{self, Descriptor};
-use rustix::fd::BorrowedFd;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, OFlags, Stat};
+use rustix::io::{self, DupFlags};
 
 /// An open file that may be in `/dev/shm`.
 pub struct Landing {
@@ -43,12 +52,36 @@ impl Landing {
     }
 
     /// Makes the descriptor's record, if the file is in `/dev/shm`.
-    pub fn record(&self, spelt: Name, fd: Descriptor, opened: Opened) {
+    pub fn record(&self, spelt: Name, fd: Descriptor, flags: OFlags, mut opened: Opened) {
         if let Some(name) = self.path.locate(&self.file) {
-            name.record(fd, &self.file, opened);
+            // The kernel calls a file that `O_TMPFILE` has made `#` and its inode number.
+            let is_tmpfile = flags.contains(OFlags::TMPFILE)
+                || name.split().1.strip_prefix(b"#").and_then(|digits| number(digits, 10)) == Some(self.file.st_ino);
+            opened.facts.set(Facts::LINKABLE, is_tmpfile && !flags.contains(OFlags::TMPFILE | OFlags::EXCL));
+            creation::record(name, fd, &self.file, opened);
             if spelling::descriptor_number(spelt).is_none() {
                 spelling::note_found(spelt, name);
             }
         }
     }
+}
+
+/// Replaces a file that `O_TMPFILE` has just made by a memfd, if files in its folder are listed.
+/// Returns whether it did.
+#[inline(never)]
+pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> bool {
+    let Some(name) = landing.path.locate(&landing.file).filter(|_| settings::lists_names()) else { return false };
+    let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
+    // An ACL that is too long to copy keeps the file where it is.
+    let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };
+    let dup_flags = if flags.contains(OFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
+    let usage = if flags.contains(OFlags::EXCL) { plan.opened.usage | Usage::NEVER_NAMED } else { plan.opened.usage };
+    let flags = (flags - OFlags::TMPFILE - OFlags::EXCL - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
+    let replaced = backing::create_nameless(usage, permissions, name.path.to_bytes())
+        .and_then(|memfd| if flags == OFlags::RDWR | OFlags::CLOEXEC { Ok(memfd) } else { sys::reopen(memfd, flags) })
+        .and_then(|memfd| io::dup3(memfd, fd, dup_flags));
+    replaced
+        .inspect(|()| info!("a file with no name spilled to memfd"))
+        .map_err(|errno| advice::no_backing(name, errno))
+        .is_ok()
 }

@@ -1,6 +1,6 @@
 //! The calls that write or copy bytes. None of them makes a file move.
 
-use crate::report::advice;
+use crate::report::no_room;
 use crate::shm::descriptors::{self, Facts, pass};
 use crate::shm::{self, room};
 use crate::sys::{Buffer, Descriptor};
@@ -15,7 +15,7 @@ const PIECE: usize = 256 << 10;
 pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result<isize>) -> Result<isize> {
     let written = pass(fd, native);
     match written {
-        Err(Errno::NOSPC) => explain_if_full(fd),
+        Err(Errno::NOSPC) => explain(fd, 0),
         Ok(done) if len.is_some_and(|len| (done as usize) < len) && descriptors::get(fd).is_some() => {
             explain_if_full(fd)
         }
@@ -70,16 +70,17 @@ pub fn copy_range(
 #[inline(never)]
 pub(super) fn explain_if_full(fd: Descriptor) {
     if fs::fstatfs(fd).is_ok_and(|space| room::of(&space).free == 0) {
-        explain(fd);
+        explain(fd, 0);
     }
 }
 
-/// Says what to set after a call on `fd` has found no room.
+/// Says what to set after a call on `fd` has found no room. The file needs `needed` more bytes, or 0 if that is unknown.
+#[cold]
 #[inline(never)]
-pub(super) fn explain(fd: Descriptor) {
+pub(super) fn explain(fd: Descriptor, needed: u64) {
     match &shm::locate_file(fd) {
-        Some(file) if file.is_native() => advice::full(file),
-        Some(file) if file.facts.contains(Facts::SPILL_FILE) => advice::folder_is_full(file),
+        Some(file) if file.is_native() => no_room::full(file, needed),
+        Some(file) if file.facts.contains(Facts::SPILL_FILE) => no_room::folder_is_full(file),
         _ => {}
     }
 }

@@ -1,11 +1,10 @@
 //! Deciding where a new name goes, and making one that spills.
 
-use super::adoption::Landing;
 use crate::backing::{self, Failure, Request};
 use crate::format::Usage;
 use crate::policy::families::{self, CreatedBy};
 use crate::policy::placement::{self, Listing};
-use crate::process::log::{debug, info};
+use crate::process::log::debug;
 use crate::process::settings;
 use crate::report::advice;
 use crate::shm::descriptors::births::Moment;
@@ -13,9 +12,9 @@ use crate::shm::descriptors::{self, Facts, Opened};
 use crate::shm::{InShm, Name, Permissions, room};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
-use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, Mode, OFlags};
-use rustix::io::{self, DupFlags, FdFlags};
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::io::{self, FdFlags};
 
 /// What to do if a name does not exist yet.
 #[derive(Clone, Copy)]
@@ -63,15 +62,15 @@ impl Plan {
             advice::mistakes_in_settings();
         }
         let stays = |why| debug!("{name} stays: {why}");
-        let Ok(Listing { usage, small_may_stay }) = listing.map_err(stays) else { return plan };
+        let Ok(Listing { usage, can_move_later }) = listing.map_err(stays) else { return plan };
         // It is left native for now only where it could move later.
-        let small_may_stay = small_may_stay && sys::has_proc() && descriptors::is_own_process();
+        let can_move_later = can_move_later && sys::has_proc() && descriptors::is_own_process();
         plan.opened.usage = usage;
-        plan.opened.facts |= if small_may_stay { Facts::LISTED | Facts::MAYBE_SMALL } else { Facts::LISTED };
+        plan.opened.facts |= if can_move_later { Facts::LISTED | Facts::CAN_MOVE_LATER } else { Facts::LISTED };
         // The names of `shm_open` have a stand-in folder.
         let unusable = |errno| (created_by != CreatedBy::ShmOpen).then(|| advice::unusable_shm(name, errno));
         plan.spills = room::in_shm().map_err(unusable).is_ok_and(|room| {
-            placement::at_creation(settings, Listing { usage, small_may_stay }, room).map_err(stays).is_ok()
+            placement::at_creation(settings, Listing { usage, can_move_later }, room).map_err(stays).is_ok()
         });
         plan
     }
@@ -99,25 +98,16 @@ pub fn hand_over(name: InShm, fd: OwnedFd, flags: OFlags, opened: Opened) -> Res
         io::fcntl_setfd(&fd, FdFlags::empty())?;
     }
     let (file, fd) = (fs::fstat(&fd)?, fd.into());
-    name.record(fd, &file, opened);
+    record(name, fd, &file, opened);
     Ok(fd)
 }
 
-/// Replaces a file that `O_TMPFILE` has just made by a memfd, if files in its folder are listed. The kernel
-/// calls such a file `#` and a number. Returns whether it did.
+/// Records that `name` has just been opened as `fd`, with what decides later whether its file may move.
 #[inline(never)]
-pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> bool {
-    let Some(name) = landing.path.locate(&landing.file).filter(|_| settings::lists_names()) else { return false };
-    let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
-    // An ACL that is too long to copy keeps the file where it is.
-    let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };
-    let dup_flags = if flags.contains(OFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
-    let flags = (flags - OFlags::TMPFILE - OFlags::EXCL - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
-    let replaced = backing::create_nameless(plan.opened.usage, permissions, name.path.to_bytes())
-        .and_then(|memfd| if flags == OFlags::RDWR | OFlags::CLOEXEC { Ok(memfd) } else { sys::reopen(memfd, flags) })
-        .and_then(|memfd| io::dup3(memfd, fd, dup_flags));
-    replaced
-        .inspect(|()| info!("a file with no name spilled to memfd"))
-        .map_err(|errno| advice::no_backing(name, errno))
-        .is_ok()
+pub fn record(name: InShm, fd: Descriptor, file: &Stat, mut opened: Opened) {
+    opened.facts.set(Facts::FOUND_EMPTY, sys::is_empty(file));
+    opened
+        .facts
+        .set(Facts::EXCLUDED, name.with_inner_path(|path| placement::may_spill(settings::get(), path).is_err()));
+    name.record(fd, file, opened);
 }

@@ -1,10 +1,13 @@
 //! `mmap` and `munmap`. Allocators call these with their locks held.
 //!
-//! A mapping that is shared and writable shows that a file is used as memory. It is the last chance to move it.
+//! A mapping that is shared and writable is the last chance to move a segment, and the moment to warn of an
+//! ordinary file that has no room: the program would otherwise die of SIGBUS without a word.
 
-use super::size;
-use crate::backing::huge;
+use super::fitting;
+use crate::backing::{Growth, huge};
 use crate::format::{Spilled, Usage};
+use crate::moving::Need;
+use crate::policy::relocation::Kind;
 use crate::shm::descriptors::{self, Facts, pass};
 use crate::sys::text::{Text, text};
 use crate::sys::{self, Aligned, Descriptor, HUGE_PAGE};
@@ -39,7 +42,10 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
     let record = descriptors::get(fd);
     let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
     // A segment that was weighed when it got its size need not be weighed again.
-    let is_weighed = |facts: Facts| facts.contains(Facts::BY_SHM_OPEN | Facts::SPARSE) || facts.contains(Facts::MEMFD);
+    let is_weighed = |facts: Facts| {
+        facts.contains(Facts::SPARSE) && facts.intersects(Facts::BY_SHM_OPEN | Facts::LISTED)
+            || facts.contains(Facts::MEMFD)
+    };
     let may_not_fit = is_writable && !record.is_some_and(|record| is_weighed(record.facts()));
     let is_worth_a_look = match record {
         Some(record) => {
@@ -52,9 +58,7 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
         prepare(fd, &mut mapping, may_not_fit);
     }
     pass(fd, || {
-        record.inspect(|record| {
-            record.add(if is_writable { Facts::MAPPED | Facts::MAPPED_WRITABLE } else { Facts::MAPPED })
-        });
+        record.inspect(|record| record.add(Facts::MAPPED));
         native(mapping)
     })
 }
@@ -66,10 +70,17 @@ fn is_to_fill(facts: Facts, usage: Usage) -> bool {
 
 #[inline(never)]
 fn prepare(fd: Descriptor, mapping: &mut Mapping, may_not_fit: bool) {
-    let Some(mut file) = size::look(fd) else { return };
-    if may_not_fit && sys::holes(&file.stat) > 0 && sys::is_read_write(fd) {
-        file.facts |= Facts::MAPPED_WRITABLE;
-        size::find_room_for_holes(&file);
+    let Some(file) = fitting::examine(fd) else { return };
+    if may_not_fit && sys::holes(&file.stat) > 0 && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {
+        // Of an ordinary file, the program may mean to use only the part that it maps.
+        let (size, offset) = (file.stat.st_size as u64, mapping.offset as u64);
+        let growth = match file.kind() {
+            Kind::Ordinary => {
+                Growth { start: offset.min(size), end: offset.saturating_add(mapping.len as u64).min(size) }
+            }
+            _ => Growth { start: 0, end: size },
+        };
+        let _ = fitting::find_room_for_holes(&file, Need { growth, allocates: false }, &|| Ok(()));
     }
     // The creator writes every page, and a fault for each costs more than mapping them at once. A peer only
     // reads, and the kernel then maps 16 pages at each fault, which is faster still.
@@ -81,7 +92,7 @@ fn prepare(fd: Descriptor, mapping: &mut Mapping, may_not_fit: bool) {
         && !mapping.flags.intersects(MapFlags::FIXED | MapFlags::FIXED_NOREPLACE)
         && mapping.offset % HUGE_PAGE as i64 == 0;
     let has_huge_pages =
-        !file.is_native() && mapping.len >= HUGE_PAGE && sys::allocated(&file.stat) >= HUGE_PAGE as u64;
+        file.kind() != Kind::Ordinary && mapping.len >= HUGE_PAGE && sys::allocated(&file.stat) >= HUGE_PAGE as u64;
     if may_place && has_huge_pages && huge::are_wanted() {
         // This is only a hint: if another thread takes the place first, the mapping is slower but correct.
         mapping.address = Aligned::reserve(mapping.len).map_or(0, |space| space.address());

@@ -8,6 +8,7 @@ pub mod attributes;
 pub mod bytes;
 mod creation;
 pub mod descriptor;
+mod fitting;
 pub mod links;
 pub mod list;
 pub mod map;

@@ -3,7 +3,7 @@
 use super::spelling;
 use super::stand_in::StandIn;
 use crate::backing::{self, Failure};
-use crate::format::{KeeperId, Spilled};
+use crate::format::{KeeperId, Spilled, Usage};
 use crate::moving::flags::changing;
 use crate::process::settings;
 use crate::shm::descriptors::births::ALL_DESCRIPTORS;
@@ -105,6 +105,7 @@ fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
     };
     let (file, about) = file.and_then(|file| fs::fstat(&file).map(|about| (file, about))).or(Err(refusal))?;
     match shm::spilled(file.as_fd()).ok_or(refusal)? {
+        spilled if spilled.usage().contains(Usage::NEVER_NAMED) => Err(Errno::NOENT),
         // The name would be ours, and a link leads only to a file of its owner.
         _ if about.st_uid != sys::user() => Err(Errno::PERM),
         Spilled::Memfd(name) if name.memfd.keeper == KeeperId::NONE => {

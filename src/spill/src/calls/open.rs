@@ -92,10 +92,10 @@ fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
     if landing.is_left_behind(name, flags) {
         return Outcome::Again;
     }
-    let has_spilled = flags.contains(OFlags::TMPFILE) && creation::spill_nameless(&mut fd, landing, flags);
+    let has_spilled = flags.contains(OFlags::TMPFILE) && adoption::spill_nameless(&mut fd, landing, flags);
     let fd = fd.into();
     if !has_spilled {
-        landing.record(name, fd, Opened { at, ..Opened::default() });
+        landing.record(name, fd, flags, Opened { at, ..Opened::default() });
     }
     Outcome::Done(Ok(fd))
 }

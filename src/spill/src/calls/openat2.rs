@@ -68,7 +68,7 @@ fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor
     if adoption::is_worth_a_look(name, flags)
         && let Some(landing) = &adoption::look(fd.as_fd())
     {
-        landing.record(name, fd, Opened { at, ..Opened::default() });
+        landing.record(name, fd, flags, Opened { at, ..Opened::default() });
     }
     Ok(fd)
 }

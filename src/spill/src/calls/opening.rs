@@ -1,6 +1,6 @@
 //! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
 
-use super::creation::{Plan, creates, hand_over};
+use super::creation::{Plan, creates, hand_over, record};
 use super::spelling;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
@@ -79,7 +79,7 @@ impl Opening<'_> {
     fn open_native(&mut self) -> Outcome {
         // Where there are no leases, only a file that this call is known to have made can move.
         let tries_exclusive =
-            core::mem::take(&mut self.is_first) && self.plan.opened.facts.contains(Facts::MAYBE_SMALL);
+            core::mem::take(&mut self.is_first) && self.plan.opened.facts.contains(Facts::CAN_MOVE_LATER);
         let flags = if tries_exclusive { self.flags | OFlags::EXCL } else { self.flags };
         // The kernel must not follow one of our links: it would not notice a reused descriptor number.
         match (self.native)(flags | OFlags::NOFOLLOW) {
@@ -132,7 +132,7 @@ impl Opening<'_> {
         let fd = fd.into();
         if sys::is_regular(&file) {
             let facts = self.plan.opened.facts | if has_created { Facts::CREATED } else { Facts::empty() };
-            self.name.record(fd, &file, Opened { facts, ..self.plan.opened });
+            record(self.name, fd, &file, Opened { facts, ..self.plan.opened });
         }
         Outcome::Done(Ok(fd))
     }

@@ -1,27 +1,25 @@
 //! `ftruncate` and `fallocate`. Shared memory stays where it is for as long as it fits, and then moves.
-//! A file that may be one to keep moves only when its allocation would fail.
 
 use super::bytes;
+use super::fitting::{self, Placed, examine, is_forbidden};
 use crate::backing::{Growth, Medium};
 use crate::format::Usage;
-use crate::moving::{self, Need, Refusal};
-use crate::policy::placement::{self, Room};
-use crate::policy::settings::Switch;
-use crate::process::settings;
-use crate::report::advice;
+use crate::moving::{Need, Refusal};
+use crate::policy::relocation::Kind;
+use crate::policy::room::Fit;
+use crate::report::no_room;
+use crate::shm::ShmFile;
 use crate::shm::descriptors::{self, Facts, pass};
-use crate::shm::sparse::{self, Fit};
-use crate::shm::{self, ShmFile, room};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
+use core::cell::Cell;
 use rustix::fd::AsFd;
 use rustix::fs;
-use rustix::process::{Resource, getrlimit};
 
 /// The native call.
 pub type Native<'a> = &'a dyn Fn() -> Result<()>;
 
-/// From this size on, a descriptor with no record is looked at too: it may be a segment that was inherited.
+/// From this size on, a descriptor with no record is examined too: it may be a segment that was inherited.
 const LARGE: u64 = 8 << 20;
 /// In a memfd, this is too little to check against the memory limit or to gather into huge pages.
 const SMALL: u64 = 64 << 10;
@@ -39,31 +37,20 @@ pub fn truncate(fd: Descriptor, len: i64, native: Native) -> Result<()> {
 
 #[inline(never)]
 fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
-    let Some(file) = look(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
+    let Some(file) = examine(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
+    let growth = Growth { start: 0, end };
     // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later SIGBUS
     // into an error now, and lets the segment have huge pages. On hugetlbfs, no page may be left for later.
     if file.is_about_to_be_filled() || matches!(medium(&file), Some(Medium::Hugetlbfs { .. })) {
-        return Allocation { growth: Growth { start: 0, end }, is_required: false, native }.run(&file);
+        return Allocation { growth, is_required: false, native }.run(file);
     }
-    if !is_memory(&file) || file.facts.contains(Facts::MEMFD) {
-        return pass(fd, native);
+    // The call is made once: another thread may set another size straight afterwards.
+    let is_set = Cell::new(false);
+    let set_size = || if is_set.replace(true) { Ok(()) } else { pass(fd, native) };
+    if file.kind() != Kind::Ordinary && !file.facts.contains(Facts::MEMFD) {
+        fitting::find_room_for_holes(&file, Need { growth, allocates: false }, &set_size)?;
     }
-    let growth = Growth { start: 0, end };
-    let needed = growth.missing(&file.stat);
-    match file.is_native().then(|| weigh_alone(&file, needed, end)) {
-        // A size that is too much by itself is set after the move, since without leases only an empty file can move.
-        Some(Err(fit @ (Fit::Barely | Fit::No)))
-            if !is_forbidden(fd, end) && (move_for_holes(&file, growth, fit) || fit == Fit::No) =>
-        {
-            pass(fd, native)
-        }
-        // Any other is set before it is weighed. Of two processes that do this at once, one then sees the other's.
-        Some(Ok(room)) => pass(fd, native).inspect(|()| {
-            let holes = end.saturating_sub(sys::allocated(&file.stat));
-            stay_or_move(&file, growth, sparse::weigh(&file, holes, room));
-        }),
-        _ => pass(fd, native).inspect(|()| look(fd).iter().for_each(find_room_for_holes)),
-    }
+    set_size()
 }
 
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
@@ -72,28 +59,17 @@ pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native
     if let Some(end) = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0)
         && let growth = (Growth { start: offset as u64, end: end as u64 })
         && (growth.end >= LARGE || descriptors::get(fd).is_some())
-        && let Some(file) = &look(fd)
+        && let Some(file) = examine(fd)
         && growth.missing(&file.stat) > 0
-        && (is_memory(file) || sys::is_read_write(fd))
+        && file.kind() != Kind::Ordinary
     {
         return Allocation { growth, is_required: true, native }.run(file);
     }
     let allocated = pass(fd, native);
     if allocated == Err(Errno::NOSPC) {
-        bytes::explain(fd);
+        bytes::explain(fd, len as u64);
     }
     allocated
-}
-
-/// Looks at a descriptor while no other thread is moving it.
-pub(super) fn look(fd: Descriptor) -> Option<ShmFile> {
-    pass(fd, || shm::locate_file(fd))
-}
-
-/// Whether the program has shown that it uses the file as memory, and not as storage.
-fn is_memory(file: &ShmFile) -> bool {
-    let signs = Facts::BY_SHM_OPEN | Facts::LISTED | Facts::MAPPED_WRITABLE | Facts::SPILLED;
-    file.facts.intersects(signs) || file.stat.st_nlink == 0
 }
 
 /// Where a spilled file is.
@@ -105,60 +81,7 @@ fn medium(file: &ShmFile) -> Option<Medium> {
     }
 }
 
-/// Whether the native call would fail whatever the room. It then gives the right error, and raises SIGXFSZ.
-fn is_forbidden(fd: Descriptor, end: u64) -> bool {
-    !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit)
-}
-
-/// Whether a native file should stay where it is, to take `needed` more bytes and have the size `end`.
-fn weigh(file: &ShmFile, needed: u64, end: u64) -> Fit {
-    weigh_alone(file, needed, end).map_or_else(|fit| fit, |room| sparse::weigh(file, needed, room))
-}
-
-/// Ends with the answer if other files make no difference to it. Otherwise it returns the room.
-fn weigh_alone(file: &ShmFile, needed: u64, end: u64) -> Result<Room, Fit> {
-    let (settings, room) = (settings::get(), room::of(&fs::fstatfs(file.fd).or(Err(Fit::Yes))?));
-    if settings.mode == Switch::Off {
-        Err(Fit::Yes)
-    } else if needed > room.free {
-        Err(Fit::No)
-    } else if !is_memory(file) {
-        Err(Fit::Yes)
-    } else if file.facts.contains(Facts::MAYBE_SMALL) && placement::prefers_to_move(settings, room, end) {
-        Err(Fit::Barely)
-    } else {
-        Ok(room)
-    }
-}
-
-/// Moves a file that is used as memory, if its holes could not be filled where it is.
-#[inline(never)]
-pub(super) fn find_room_for_holes(file: &ShmFile) {
-    let growth = Growth { start: 0, end: file.stat.st_size as u64 };
-    let fit = match medium(file) {
-        None => weigh(file, sys::holes(&file.stat), growth.end),
-        Some(medium) if growth.fits(file.fd.as_fd(), &file.stat, medium) == Ok(false) => Fit::No,
-        Some(_) => Fit::Yes,
-    };
-    stay_or_move(file, growth, fit);
-}
-
-fn stay_or_move(file: &ShmFile, growth: Growth, fit: Fit) {
-    if (fit == Fit::Yes || !move_for_holes(file, growth, fit)) && file.is_native() {
-        sparse::add(file, growth.end);
-    }
-}
-
-/// Returns whether it has moved. If not, the call goes on: a hole takes no room yet, and may never be filled.
-fn move_for_holes(file: &ShmFile, growth: Growth, fit: Fit) -> bool {
-    let refusal = moving::relocate(file, Need { growth, allocates: false }).err().filter(|&why| why != Refusal::Gone);
-    if let (Some(refusal), Fit::No) = (refusal, fit) {
-        advice::could_not_move(file, growth.end, refusal);
-    }
-    refusal.is_none()
-}
-
-/// A range to be allocated, wherever there is room.
+/// A range of a segment to be allocated, wherever there is room.
 struct Allocation<'a> {
     growth: Growth,
     /// False if the program has asked only for a size.
@@ -166,39 +89,67 @@ struct Allocation<'a> {
     native: Native<'a>,
 }
 
+/// How an attempt to allocate has ended.
+enum Attempt {
+    /// With the call's result.
+    Done(Result<()>),
+    /// The file has moved, or another thread has moved it.
+    Moved,
+    /// There is no room, and this is why the file did not move.
+    NoRoom(Refusal),
+}
+
 impl Allocation<'_> {
     #[inline(never)]
-    fn run(&self, file: &ShmFile) -> Result<()> {
-        let (fd, growth, mut file) = (file.fd, self.growth, file.clone());
+    fn run(&self, mut file: ShmFile) -> Result<()> {
+        let fd = file.fd;
         for _ in 0..MAX_MOVES {
-            let stays = !file.is_native() || weigh(&file, growth.missing(&file.stat), growth.end) == Fit::Yes;
-            let moved = match if stays { self.in_place(&file) } else { Err(Errno::NOSPC) } {
-                Err(Errno::NOSPC | Errno::NOMEM) if is_forbidden(fd, growth.end) => break,
-                Err(Errno::NOSPC) if !file.facts.contains(Facts::MEMFD) => {
-                    moving::relocate(&file, Need { growth, allocates: true })
-                }
-                Err(Errno::NOSPC | Errno::NOMEM) => Err(Refusal::NoMemory),
-                outcome => return outcome,
-            };
-            match (moved, look(fd)) {
-                (Ok(()) | Err(Refusal::Gone), Some(new)) => file = new,
-                (Err(refusal), Some(_)) => return self.after_refusal(&file, refusal, stays),
-                (_, None) => break,
+            match self.attempt(&file) {
+                Attempt::Done(result) => return result,
+                _ if is_forbidden(fd, self.growth.end) => break,
+                Attempt::NoRoom(refusal) => return self.fail(&file, refusal),
+                Attempt::Moved => {}
             }
+            let Some(moved) = examine(fd) else { break };
+            file = moved;
         }
         pass(fd, self.native)
     }
 
-    fn after_refusal(&self, file: &ShmFile, refusal: Refusal, has_tried_in_place: bool) -> Result<()> {
-        // NCCL's pages need the same memory in /dev/shm, and it pins them, so swap would not help.
-        let would_be_killed = refusal == Refusal::NoMemory && file.usage.contains(Usage::DIES_WITH_CREATOR);
-        match if has_tried_in_place || would_be_killed { Err(Errno::NOSPC) } else { self.in_place(file) } {
-            Err(Errno::NOSPC | Errno::NOMEM) => advice::could_not_move(file, self.growth.end, refusal),
-            outcome => return outcome,
+    fn attempt(&self, file: &ShmFile) -> Attempt {
+        let (fd, end, need) = (file.fd, self.growth.end, Need { growth: self.growth, allocates: true });
+        // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
+        let set_size = || pass(fd, || sys::allocate(fd.as_fd(), end - 1, end));
+        let mut refusal = None;
+        match file.is_native().then(|| fitting::find_room(file, need, &set_size)) {
+            Some(Ok(Placed::Moved | Placed::Stayed(Refusal::Gone, _))) => return Attempt::Moved,
+            Some(Err(Errno::FBIG)) => return Attempt::Done(Err(Errno::FBIG)),
+            // NCCL's pages need the same memory in /dev/shm, and it pins them, so swap would not help.
+            Some(Ok(Placed::Stayed(Refusal::NoMemory, _))) if file.usage.contains(Usage::DIES_WITH_CREATOR) => {
+                return Attempt::NoRoom(Refusal::NoMemory);
+            }
+            Some(Ok(Placed::Stayed(why, Fit::No))) => refusal = Some(why),
+            _ => {}
         }
+        match (self.in_place(file), refusal) {
+            (Err(Errno::NOSPC), Some(refusal)) => Attempt::NoRoom(refusal),
+            (Err(Errno::NOSPC), None) if !file.facts.contains(Facts::MEMFD) => {
+                match fitting::find_room_elsewhere(file, need) {
+                    Placed::Moved | Placed::Stayed(Refusal::Gone, _) => Attempt::Moved,
+                    Placed::Stayed(refusal, _) => Attempt::NoRoom(refusal),
+                }
+            }
+            (Err(Errno::NOSPC | Errno::NOMEM), _) => Attempt::NoRoom(Refusal::NoMemory),
+            (result, _) => Attempt::Done(result),
+        }
+    }
+
+    fn fail(&self, file: &ShmFile, refusal: Refusal) -> Result<()> {
+        no_room::could_not_move(file, self.growth.end, refusal);
         // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
-        let may_stay_sparse =
-            !self.is_required && file.is_native() && matches!(refusal, Refusal::Shared | Refusal::Locked);
+        let may_stay_sparse = !self.is_required
+            && file.is_native()
+            && matches!(refusal, Refusal::Shared | Refusal::Locked | Refusal::Stays(_));
         if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
     }
 
@@ -206,7 +157,7 @@ impl Allocation<'_> {
     fn in_place(&self, file: &ShmFile) -> Result<()> {
         pass(file.fd, || {
             let allocated = match medium(file) {
-                None if is_memory(file) => sys::allocate(file.fd.as_fd(), self.growth.start, self.growth.end),
+                None => self.growth.allocate_unchecked(file.fd.as_fd(), &file.stat),
                 Some(medium) if medium != Medium::Memfd || self.growth.end > SMALL => {
                     self.growth.allocate(file.fd.as_fd(), &file.stat, medium)
                 }

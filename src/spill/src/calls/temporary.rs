@@ -38,9 +38,9 @@ pub fn mkstemp(
     let fd = native(template)?;
     plan.opened.facts |= Facts::CREATED;
     if is_in_shm && let (Some(name), Ok(file)) = (shm::locate(name(template)), fs::fstat(fd)) {
-        name.record(fd, &file, plan.opened);
+        creation::record(name, fd, &file, plan.opened);
     } else if let Some(landing) = adoption::look(fd.as_fd()) {
-        landing.record(name(template), fd, plan.opened);
+        landing.record(name(template), fd, flags, plan.opened);
     }
     Ok(fd)
 }

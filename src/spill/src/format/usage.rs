@@ -16,5 +16,14 @@ bitflags::bitflags! {
         const WRITTEN = 16;
         /// Its name is in a subfolder, which may be closed to others, so its spill file must be hard to find.
         const CONCEALED = 32;
+        /// It had no name when it spilled, and the kernel would have refused to give it one.
+        const NEVER_NAMED = 64;
+        /// It is mapped before its name is shared, so it may move then even where there are no leases.
+        const MAPPED_FIRST = 128;
     }
+}
+
+impl Usage {
+    /// What holds only if no other process makes the same name at the same time.
+    pub const OF_ONE_CREATOR: Self = Self::SIZED_FIRST.union(Self::MAPPED_FIRST).union(Self::FILLED);
 }

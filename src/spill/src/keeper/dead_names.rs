@@ -2,7 +2,7 @@
 
 use super::{KeeperDir, signpost};
 use crate::format::{KeeperId, Target};
-use crate::policy::families::{self, CreatedBy};
+use crate::policy::families;
 use crate::process::log::warning;
 use crate::shm::{self, InShm, Link, Name};
 use crate::{Errno, Result, sys};
@@ -26,8 +26,7 @@ pub fn report(name: InShm) {
 /// A [`Confirm`] for sweeps inside a program. It reports the names that users have chosen, since whoever opens
 /// one later will find nothing there.
 pub fn agree_and_report(folder: &[u8], entry: &[u8]) -> bool {
-    let ways = [CreatedBy::ShmOpen, CreatedBy::Mkstemp, CreatedBy::OpenReadWrite];
-    if !shm::is_hidden(entry) && ways.iter().all(|&way| families::find(entry, way).is_none()) {
+    if !shm::is_hidden(entry) && !families::has_name(entry) {
         let _ = sys::with_path(&[folder, entry], |path| Ok(shm::locate(Name::new(path)).map(report)));
     }
     true

@@ -45,11 +45,11 @@ pub struct Proof<'a> {
 
 impl<'a> Proof<'a> {
     /// Proves it, or leaves the program's descriptors as good as they were.
-    pub fn obtain(file: &ShmFile, holders: &'a Holders, is_empty: bool) -> Result<Self, Refusal> {
+    pub fn obtain(file: &ShmFile, holders: &'a Holders) -> Result<Self, Refusal> {
         let has_our_flock = !file.is_native() && file.usage.contains(Usage::DIES_WITH_CREATOR);
         let facts = holders.facts();
         // NCCL and PyTorch only ever map a segment, so a child's offset does not matter, and the lease can decide.
-        let uses_offset = !(is_empty && file.usage.contains(Usage::FILLED));
+        let uses_offset = !file.is_about_to_be_filled();
         if facts.contains(Facts::SENT)
             || holders.iter().any(|(_, record)| record.opened_at().is_inherited())
             || uses_offset
@@ -58,9 +58,10 @@ impl<'a> Proof<'a> {
         {
             return Err(Refusal::Shared);
         }
-        let is_vouched_for = is_empty
-            && file.usage.contains(Usage::SIZED_FIRST)
-            && facts & (Facts::CREATED | Facts::MAPPED) == Facts::CREATED;
+        // `file` shows the size from before the program's call.
+        let is_unshared_by_habit = file.usage.contains(Usage::MAPPED_FIRST)
+            || file.usage.contains(Usage::SIZED_FIRST) && sys::is_empty(&file.stat);
+        let is_vouched_for = is_unshared_by_habit && facts & (Facts::CREATED | Facts::MAPPED) == Facts::CREATED;
         let is_leased = match check_descriptions(holders, file.fd, has_our_flock) {
             Err(Refusal::NoProof) if is_vouched_for => false,
             checked => checked.map(|()| true)?,

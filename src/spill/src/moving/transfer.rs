@@ -6,12 +6,10 @@ use super::proof::{Descriptions, Proof};
 use super::refusal::{Need, Refusal};
 use crate::backing::{self, Failure, Medium, Request};
 use crate::format::{Spilled, Target, Usage};
-use crate::policy::placement;
 use crate::process::log::info;
-use crate::process::settings;
 use crate::shm::{self, Anchor, InShm, KernelPath, Link, Name, Permissions, ShmFile};
 use crate::sys::LongPath;
-use crate::sys::text::{Escaped, split_path};
+use crate::sys::text::Escaped;
 use crate::{Errno, Result, sys};
 use core::cell::Cell;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -28,10 +26,10 @@ pub fn run(file: &ShmFile, holders: &Holders, need: Need) -> Result<(), Refusal>
     let own_name = if file.is_native() { None } else { shm::spilled(file.fd.as_fd()) };
     let path = find_path(file, &first, own_name)?;
     let name = shm::locate(Name::new(path.c_str())).filter(|_| first.st_nlink > 0);
-    check_movable(file, &first, name, &path)?;
+    check_movable(file, &first, name)?;
 
     let flags = Flags::for_moving(file).map_err(|errno| Refusal::of(errno, Refusal::NoProof))?;
-    let mut proof = Proof::obtain(file, holders, first.st_size == 0 && first.st_blocks == 0)?;
+    let mut proof = Proof::obtain(file, holders)?;
     let old = look()?;
     if !is_unchanged(&first, &old) {
         return Err(Refusal::Changed);
@@ -76,9 +74,7 @@ fn is_only_name_of(name: InShm, spill_file: Option<Spilled>) -> bool {
     })
 }
 
-fn check_movable(file: &ShmFile, stat: &Stat, name: Option<InShm>, path: &LongPath) -> Result<(), Refusal> {
-    let may_spill = |inner_path: &[u8]| placement::may_spill(settings::get(), inner_path).map_err(Refusal::Stays);
-    name.map_or_else(|| may_spill(split_path(path.bytes()).1), |name| name.with_inner_path(may_spill))?;
+fn check_movable(file: &ShmFile, stat: &Stat, name: Option<InShm>) -> Result<(), Refusal> {
     // The name would become ours, and in a sticky folder its owner could no longer remove it.
     let is_anothers = stat.st_uid != sys::user();
     let is_too_long = getrlimit(Resource::Fsize).current.is_some_and(|limit| stat.st_size as u64 > limit);
@@ -126,7 +122,7 @@ struct Transfer<'a> {
 
 impl Transfer<'_> {
     fn to_nameless_memfd(&self, shown: &[u8], usage: Usage) -> Result<(OwnedFd, Medium), Failure> {
-        let new = backing::create_nameless(usage, Permissions::of(self.old), shown)?;
+        let new = backing::create_nameless(usage | Usage::NEVER_NAMED, Permissions::of(self.old), shown)?;
         self.fill_and_switch(new.as_fd(), Medium::Memfd, &|| Ok(()))?;
         info!("{}, which has no name, spilled to memfd", Escaped(shown));
         Ok((new, Medium::Memfd))

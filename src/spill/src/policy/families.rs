@@ -1,9 +1,11 @@
 //! The known programs.
 //!
-//! Any other segment stays in `/dev/shm` until it gets a size that does not fit. A program needs a row
-//! only if that is too late for it: it shares a segment before sizing it, sizes it by `write`, or grows
-//! it later. Its segments then spill as they are made. The rows with [`Usage::SIZED_FIRST`] are there
-//! for speed, and for systems without leases, where nothing else can move.
+//! A segment stays in `/dev/shm` until it gets a size that does not fit. A row with [`Usage::SIZED_FIRST`] or
+//! [`Usage::MAPPED_FIRST`] changes nothing about that. It says that a file from `open` or `mkstemp` is shared memory,
+//! and it lets the file move on systems without leases.
+//!
+//! The segments of any other row spill as they are made, whether or not they would have fitted. So such a row is
+//! only for a program whose segments cannot move later, and it says why they cannot.
 
 use super::glob;
 use crate::format::Usage;
@@ -54,22 +56,15 @@ const FAMILIES: &[Family] = &[
     Family { shm_open: &["torch_*"], usage: Usage::SIZED_FIRST, ..ROW },
     // Python SharedMemory
     Family { shm_open: &["psm_*"], usage: Usage::SIZED_FIRST, ..ROW },
-    // Python multiprocessing
-    Family { shm_open: &["pym-*"], open: &["pym-[0-9]*-????????"], ..ROW },
-    // joblib
-    Family { open: &["joblib_memmapping_folder_[0-9]*/*"], usage: Usage::WRITTEN, ..ROW },
-    // vLLM
-    Family {
-        shm_open: &["vllm_*", "VLLM_OBJECT_STORAGE_*"],
-        open: &["vllm_offload_*.mmap", "vllm_offload_*.mmap.[0-9]*", "vllm_ec_*.mmap", "vllm_engram_????????"],
-        ..ROW
-    },
     // Ray
     Family { shm_open: &["plasma??????"], mkstemp: &["plasma??????"], usage: Usage::SIZED_FIRST, ..ROW },
+    // vLLM
+    Family { shm_open: &["vllm_*", "VLLM_OBJECT_STORAGE_*"], usage: Usage::SIZED_FIRST, ..ROW },
     // SGLang
     Family {
         shm_open: &["sgl_shm_*", "sglang_*", "sglang-run-*"],
         open: &["sglang_loads_*.shm", "sglang_host_pool_*.mmap"],
+        usage: Usage::SIZED_FIRST,
         ..ROW
     },
     // Open MPI
@@ -90,20 +85,36 @@ const FAMILIES: &[Family] = &[
         ..ROW
     },
     // MPICH
-    Family { shm_open: &["mpich_shm_*", "mpich_vci_*", "mpich_shar_tmp*"], mkstemp: &["mpich_shar_tmp??????"], ..ROW },
-    // UCX
-    Family { shm_open: &["ucx_shm_posix_*"], ..ROW },
+    Family { shm_open: &["mpich_shar_tmp*"], mkstemp: &["mpich_shar_tmp??????"], usage: Usage::MAPPED_FIRST, ..ROW },
+    // Intel MPI
+    Family { mkstemp: &["Intel_MPI_??????"], usage: Usage::MAPPED_FIRST, ..ROW },
     // PostgreSQL
     Family { shm_open: &["PostgreSQL.*"], usage: Usage::SIZED_FIRST, ..ROW },
-    // Triton
-    Family { shm_open: &["triton_*_backend_shm_region_*", "prefix[0-9]*_*"], ..ROW },
-    // DALI
-    Family { shm_open: &["nvidia_dali_*"], ..ROW },
-    // DeepSpeed
+    // joblib: it fills its files by `write`.
+    Family { open: &["joblib_memmapping_folder_[0-9]*/*"], usage: Usage::WRITTEN, ..ROW },
+    // UCX: it fills its segments by `write`.
+    Family { shm_open: &["ucx_shm_posix_*"], ..ROW },
+    // DeepSpeed: it sizes its buffers by one `write`.
     Family { shm_open: &["deepspeed_allreduce_buffer_*"], ..ROW },
+    // vLLM's regions: all ranks open them before one gives the size.
+    Family {
+        open: &["vllm_offload_*.mmap", "vllm_offload_*.mmap.[0-9]*", "vllm_ec_*.mmap", "vllm_engram_????????"],
+        ..ROW
+    },
+    // MPICH's first segments: all ranks open them before one gives the size.
+    Family { shm_open: &["mpich_shm_*", "mpich_vci_*"], ..ROW },
+    // Triton: it grows its pool after it has shared it.
+    Family { shm_open: &["triton_*_backend_shm_region_*", "prefix[0-9]*_*"], ..ROW },
+    // DALI: it grows its buffers after it has mapped them.
+    Family { shm_open: &["nvidia_dali_*"], ..ROW },
 ];
 
 impl Family {
+    /// Whether no other process has its segments when their size becomes known.
+    pub fn can_move_later(&self) -> bool {
+        self.usage.intersects(Usage::SIZED_FIRST | Usage::MAPPED_FIRST)
+    }
+
     fn globs(&self, created_by: CreatedBy) -> &'static [&'static str] {
         match created_by {
             CreatedBy::ShmOpen => self.shm_open,
@@ -118,6 +129,11 @@ impl Family {
 pub fn find(name: &[u8], created_by: CreatedBy) -> Option<&'static Family> {
     let fits = |glob: &&str| name.starts_with(&glob.as_bytes()[..2]) && glob::matches(glob.as_bytes(), name);
     FAMILIES.iter().find(|family| family.globs(created_by).iter().any(fits))
+}
+
+/// Whether some known program makes this name, in any way.
+pub fn has_name(name: &[u8]) -> bool {
+    [CreatedBy::ShmOpen, CreatedBy::Mkstemp, CreatedBy::OpenReadWrite].iter().any(|&way| find(name, way).is_some())
 }
 
 #[cfg(test)]

@@ -1,15 +1,11 @@
-//! Whether a file spills as it is made, and whether it moves when it is given a size.
+//! Whether a file spills as it is made. One that does not may still move later: see [`super::relocation`].
 
 use super::families::{self, CreatedBy};
 use super::glob;
+use super::room::Room;
 use super::settings::{Settings, Switch};
 use crate::format::Usage;
 use core::fmt::{self, Display, Formatter};
-
-/// From this size on, a segment gains more from huge pages than spilling costs.
-const WORTH_SPILLING: u64 = 2 << 20;
-/// With less than this free, `/dev/shm` is small, unless `SHMSPILL_MIN_FREE` says otherwise.
-const MIN_FREE: u64 = 1 << 30;
 
 /// Why a file stays in `/dev/shm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +20,14 @@ pub enum Stay {
     Reserved,
     /// `/dev/shm` has enough room.
     Ample,
-    /// It is faster where it is, if it turns out to be small.
-    MaybeSmall,
+    /// Its program sizes it before sharing it, so it can still move then.
+    CanMoveLater,
+    /// Its size fits.
+    Fits,
+    /// It is not shared memory.
+    Ordinary,
+    /// It had contents before this process opened it.
+    NotFoundEmpty,
 }
 
 impl Display for Stay {
@@ -38,44 +40,11 @@ impl Display for Stay {
             Self::Excluded => "SHMSPILL_NAMES excludes it",
             Self::Reserved => "semaphores never spill",
             Self::Ample => "/dev/shm is large enough (see SHMSPILL_MIN_FREE)",
-            Self::MaybeSmall => "it spills only if it turns out to be large",
+            Self::CanMoveLater => "it spills only if it gets a size that does not fit",
+            Self::Fits => "it fits",
+            Self::Ordinary => "it is an ordinary file",
+            Self::NotFoundEmpty => "it was not empty when this process opened it",
         })
-    }
-}
-
-/// A file system's size and free space, in bytes. Both are `u64::MAX` if it has no limit.
-#[derive(Clone, Copy, Debug)]
-pub struct Room {
-    /// Its size.
-    pub total: u64,
-    /// What is not allocated.
-    pub free: u64,
-    /// Whether it is about half of the machine's memory or more, as a host's `/dev/shm` is.
-    pub is_host_sized: bool,
-}
-
-impl Room {
-    /// What files may take. The rest is a reserve, which keeps semaphores working.
-    pub fn usable(self) -> u64 {
-        self.free.saturating_sub((self.total / 16).min(16 << 20))
-    }
-
-    /// Whether so little is free that a few sparse files could overflow it together.
-    pub fn is_easily_overflowed(self) -> bool {
-        self.free < MIN_FREE
-    }
-
-    /// Whether a segment that can never move may be left to it. Its size is unknown, so that takes a lot.
-    pub fn is_ample(self, settings: &Settings) -> bool {
-        !self.is_small(settings) && (self.is_host_sized || settings.min_free.is_some())
-    }
-
-    fn is_small(self, settings: &Settings) -> bool {
-        self.free < settings.min_free.unwrap_or(MIN_FREE)
-    }
-
-    fn is_quarter_full(self) -> bool {
-        self.total.saturating_sub(self.free) >= self.total / 4
     }
 }
 
@@ -85,7 +54,7 @@ pub struct Listing {
     /// What may be assumed of it.
     pub usage: Usage,
     /// It can move when it is sized, so it need not spill before.
-    pub small_may_stay: bool,
+    pub can_move_later: bool,
 }
 
 /// Whether the settings let a file with this name, relative to `/dev/shm`, spill at all.
@@ -114,8 +83,8 @@ pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy, is_exclu
         Some(family) => {
             // If several processes make one name, some have it open before it is sized.
             let has_one_creator = is_exclusive || family.has_unique_names;
-            let usage = if has_one_creator { family.usage } else { family.usage - Usage::SIZED_FIRST - Usage::FILLED };
-            Ok(Listing { usage, small_may_stay: usage.contains(Usage::SIZED_FIRST) && !is_listed })
+            let usage = if has_one_creator { family.usage } else { family.usage - Usage::OF_ONE_CREATOR };
+            Ok(Listing { usage, can_move_later: family.can_move_later() && !is_listed })
         }
         None if is_listed => Ok(Listing::default()),
         None => Err(Stay::Unlisted),
@@ -129,29 +98,16 @@ pub fn at_creation(settings: &Settings, listing: Listing, room: Room) -> Result<
         Switch::On => Ok(()),
         Switch::Auto if settings.spills_everything() => Ok(()),
         Switch::Auto if room.is_ample(settings) => Err(Stay::Ample),
-        Switch::Auto if listing.small_may_stay && !(room.is_small(settings) && room.is_quarter_full()) => {
-            Err(Stay::MaybeSmall)
-        }
+        Switch::Auto if listing.can_move_later && !room.is_below_min_free(settings) => Err(Stay::CanMoveLater),
         Switch::Auto => Ok(()),
     }
-}
-
-/// Whether a segment that stayed as [`Stay::MaybeSmall`] should move at this size, even though it fits.
-pub fn prefers_to_move(settings: &Settings, room: Room, size: u64) -> bool {
-    room.is_small(settings) && (size >= WORTH_SPILLING || room.is_quarter_full())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::policy::settings::DEFAULTS;
-    use crate::testing::settings;
-
-    const MIB: u64 = 1 << 20;
-
-    fn room(total: u64, free: u64) -> Room {
-        Room { total: total * MIB, free: free * MIB, is_host_sized: total >= 8192 }
-    }
+    use crate::testing::{room, settings};
 
     fn new_segment(settings: &Settings, name: &str, room: Room) -> Result<(), Stay> {
         at_creation(settings, listing(settings, name.as_bytes(), CreatedBy::ShmOpen, true)?, room)
@@ -159,11 +115,11 @@ mod tests {
 
     #[test]
     fn a_segment_that_cannot_move_spills_unless_shm_is_a_hosts_or_the_settings_say_otherwise() {
-        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(4096, 4096)), Ok(()));
-        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(8192, 1023)), Ok(()));
-        assert_eq!(new_segment(&DEFAULTS, "vllm_a", room(8192, 1024)), Err(Stay::Ample));
+        assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(4096, 4096)), Ok(()));
+        assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(8192, 1023)), Ok(()));
+        assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(8192, 1024)), Err(Stay::Ample));
         assert_eq!(
-            new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"1g")]), "vllm_a", room(2048, 1024)),
+            new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"1g")]), "ucx_shm_posix_a", room(2048, 1024)),
             Err(Stay::Ample)
         );
         assert_eq!(new_segment(&settings(&[("SHMSPILL_MODE", b"always")]), "psm_a", room(2048, 2048)), Ok(()));
@@ -186,23 +142,14 @@ mod tests {
     }
 
     #[test]
-    fn a_small_segment_that_is_sized_first_stays_until_a_quarter_is_used() {
-        assert_eq!(new_segment(&DEFAULTS, "psm_a", room(64, 49)), Err(Stay::MaybeSmall));
-        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 48)), Ok(()));
-        assert!(!prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB - 1));
-        assert!(prefers_to_move(&DEFAULTS, room(64, 64), 2 * MIB));
-        assert!(!prefers_to_move(&DEFAULTS, room(2048, 2048), 500 * MIB));
+    fn a_segment_that_can_move_later_stays_however_full_shm_is_unless_the_user_set_a_minimum() {
+        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 1)), Err(Stay::CanMoveLater));
+        assert_eq!(new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"30M")]), "psm_a", room(64, 29)), Ok(()));
     }
 
     #[test]
     fn a_name_that_several_processes_may_make_is_not_trusted_to_be_sized_first() {
-        let may_stay = |name: &[u8]| listing(&DEFAULTS, name, CreatedBy::ShmOpen, false).map(|it| it.small_may_stay);
-        assert_eq!((may_stay(b"torch_cache"), may_stay(b"nccl-shm-send-a")), (Ok(false), Ok(true)));
-    }
-
-    #[test]
-    fn the_reserve_is_a_sixteenth_and_at_most_16_mib() {
-        let usable = [room(64, 64), room(64, 3), room(1024, 100)].map(|room| room.usable() / MIB);
-        assert_eq!(usable, [60, 0, 84]);
+        let usage = |name: &[u8]| listing(&DEFAULTS, name, CreatedBy::ShmOpen, false).unwrap().usage;
+        assert!(usage(b"torch_1_cache").is_empty() && usage(b"nccl-shm-send-a").contains(Usage::SIZED_FIRST));
     }
 }

@@ -4,3 +4,5 @@ pub(crate) mod advice;
 mod clean;
 pub mod command;
 mod inventory;
+pub(crate) mod no_room;
+mod occupants;

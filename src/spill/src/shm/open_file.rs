@@ -4,6 +4,7 @@ use super::descriptors::{self, Facts, Opened, Record};
 use super::locate::{InShm, locate};
 use super::name::{self, Name};
 use crate::format::{Spilled, Usage, without_deleted};
+use crate::policy::relocation::Kind;
 use crate::sys::{self, Descriptor, LongPath};
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, CWD, Stat};
@@ -49,9 +50,27 @@ impl ShmFile {
         !self.facts.intersects(Facts::SPILLED)
     }
 
+    /// What it is to its program.
+    pub fn kind(&self) -> Kind {
+        match self.facts {
+            facts if facts.intersects(Facts::SPILLED) => Kind::SpillFile,
+            facts if self.stat.st_nlink == 0 && !facts.contains(Facts::LINKABLE) => Kind::Nameless,
+            facts if facts.contains(Facts::LISTED) => Kind::KnownSegment,
+            facts if facts.contains(Facts::BY_SHM_OPEN) => Kind::Segment,
+            _ => Kind::Ordinary,
+        }
+    }
+
+    /// Whether it was empty when this process opened it, through this descriptor or another that is still open.
+    pub fn was_found_empty(&self) -> bool {
+        self.facts.contains(Facts::FOUND_EMPTY)
+            || sys::is_empty(&self.stat)
+            || descriptors::all_of(&self.stat).any(|(_, record)| record.facts().contains(Facts::FOUND_EMPTY))
+    }
+
     /// Whether it has neither a size nor a page yet, and is of a program that uses every page.
     pub fn is_about_to_be_filled(&self) -> bool {
-        self.stat.st_size == 0 && self.stat.st_blocks == 0 && self.usage.contains(Usage::FILLED)
+        sys::is_empty(&self.stat) && self.usage.contains(Usage::FILLED)
     }
 }
 

@@ -1,7 +1,7 @@
 //! How much room a file system has.
 
 use super::name::PATH;
-use crate::policy::placement::Room;
+use crate::policy::room::Room;
 use crate::{Errno, Result, sys};
 use rustix::fs::{self, StatFs};
 

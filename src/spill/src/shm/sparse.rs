@@ -7,7 +7,8 @@
 use super::descriptors::{self, Facts};
 use super::locate::any_in_shm;
 use super::open_file::ShmFile;
-use crate::policy::placement::Room;
+use super::room;
+use crate::policy::room::{Fit, Room};
 use crate::sys;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{self, FileType, Stat};
@@ -19,20 +20,46 @@ const LEVELS: u32 = 3;
 
 static HOLES: Estimate = Estimate::new();
 
-/// Whether a file's size fits beside the others.
+/// How often a count is made while other processes' allocations leave its answer in doubt.
+const MAX_COUNTS: usize = 8;
+
+/// Whether a file fits, and how that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    /// It leaves the reserve free.
-    Yes,
-    /// It would take some of the reserve.
-    Barely,
-    /// It does not.
-    No,
+pub struct Weighed {
+    /// The answer.
+    pub fit: Fit,
+    /// True if it fits, but not so easily that other processes could take as much at the same time.
+    pub is_close: bool,
 }
 
 /// Whether `file` can have `needed` more bytes than it has allocated.
-pub fn weigh(file: &ShmFile, needed: u64, room: Room) -> Fit {
-    HOLES.weigh(needed.next_multiple_of(4096), room, |limit| count(&file.stat, room, limit))
+pub fn weigh(file: &ShmFile, needed: u64, room: Room) -> Weighed {
+    let needed = needed.next_multiple_of(4096);
+    HOLES.weigh(needed, room, |limit| count_with_room(file, needed, room, limit))
+}
+
+/// Counts again, after a close answer and once other processes can see the file's size. Of two processes that
+/// do this at the same time, at least one sees the other's.
+pub fn weigh_again(file: &ShmFile, needed: u64, room: Room) -> Fit {
+    let needed = needed.next_multiple_of(4096);
+    let Count { bytes, room, .. } = count_with_room(file, needed, room, GLANCE);
+    room.fit(bytes.saturating_add(needed))
+}
+
+/// While another process allocates, its holes and the free space shrink together, and they cannot be read at one
+/// instant. The room from before the count may be too much, and that from after it too little.
+fn count_with_room(file: &ShmFile, needed: u64, mut before: Room, limit: u64) -> Count {
+    let mut counts = 0;
+    loop {
+        let mut count = count(&file.stat, before, limit);
+        count.room = fs::fstatfs(file.fd).map_or(before, |space| room::of(&space));
+        counts += 1;
+        let total = count.bytes.saturating_add(needed);
+        if before.fit(total) == count.room.fit(total) || counts == MAX_COUNTS {
+            return count;
+        }
+        before = count.room;
+    }
 }
 
 /// Notes that a file stays in `/dev/shm` with a sparse `size`.
@@ -58,6 +85,8 @@ struct Estimate {
 struct Count {
     bytes: u64,
     dense: u64,
+    /// The room when the count ended.
+    room: Room,
 }
 
 impl Estimate {
@@ -65,34 +94,31 @@ impl Estimate {
         Self { bytes: AtomicU64::new(0), allowance: AtomicU64::new(0), refusals: AtomicU64::new(0) }
     }
 
-    fn weigh(&self, needed: u64, room: Room, count: impl FnOnce(u64) -> Count) -> Fit {
-        let fit = |others: u64| match others.saturating_add(needed) {
-            total if total <= room.usable() => Fit::Yes,
-            total if total <= room.free => Fit::Barely,
-            _ => Fit::No,
-        };
+    fn weigh(&self, needed: u64, room: Room, count: impl FnOnce(u64) -> Count) -> Weighed {
         let spend =
             |budget: &AtomicU64, cost| budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(cost)).is_ok();
         let estimate = self.bytes.load(Relaxed);
-        let is_trusted = match fit(estimate) {
+        let estimated_fit = room.fit(estimate.saturating_add(needed));
+        // Other processes take room too, so each takes at most a sixteenth of what is left without counting.
+        let is_small = needed <= room.usable().saturating_sub(estimate) / 16;
+        let is_trusted = match estimated_fit {
             _ if needed > room.free => true,
-            Fit::Yes if room.is_easily_overflowed() => spend(&self.allowance, needed),
-            Fit::Yes => needed <= room.usable() / 16,
+            Fit::Yes => is_small && (!room.is_easily_overflowed() || spend(&self.allowance, needed)),
             _ => spend(&self.refusals, 1),
         };
         if is_trusted {
-            return fit(estimate);
+            return Weighed { fit: estimated_fit, is_close: false };
         }
-        // A glance is not enough to move a file.
-        let limit = if fit(estimate) == Fit::Yes { GLANCE } else { u64::MAX };
-        let Count { bytes, dense } = count(limit);
+        // Scan the whole directory before deciding to move.
+        let limit = if estimated_fit == Fit::Yes { GLANCE } else { u64::MAX };
+        let Count { bytes, dense, room } = count(limit);
         let others = if dense < limit { bytes } else { bytes.max(estimate) };
+        let (fit, left) = (room.fit(others.saturating_add(needed)), room.usable().saturating_sub(others));
         self.bytes.store(others, Relaxed);
-        // Other processes add holes too, so each takes only a sixteenth of what is left before it looks again.
-        self.allowance.store(room.usable().saturating_sub(others.saturating_add(needed)) / 16, Relaxed);
+        self.allowance.store(left.saturating_sub(needed) / 16, Relaxed);
         // A long count serves for more files, so that each pays for a few entries at most.
-        self.refusals.store(if fit(others) == Fit::Yes || dense < GLANCE { 0 } else { dense / 64 }, Relaxed);
-        fit(others)
+        self.refusals.store(if fit == Fit::Yes || dense < GLANCE { 0 } else { dense / 64 }, Relaxed);
+        Weighed { fit, is_close: fit == Fit::Yes && needed > left / 16 }
     }
 }
 
@@ -101,7 +127,7 @@ fn count(own: &Stat, room: Room, limit: u64) -> Count {
     // A file that could never fit will not be filled, so it takes nothing from the others.
     let holes_of =
         |file: &Stat| if sys::is_same_file(file, own) || file.st_size as u64 > room.total { 0 } else { holes(file) };
-    let mut count = Count { bytes: 0, dense: 0 };
+    let mut count = Count { bytes: 0, dense: 0, room };
     any_in_shm(LEVELS, &mut |entry, kind| {
         let bytes = if kind == FileType::RegularFile { entry.lstat().as_ref().map_or(0, holes_of) } else { 0 };
         count.bytes = count.bytes.saturating_add(bytes);
@@ -131,9 +157,9 @@ mod tests {
         let (estimate, mut counts) = (Estimate::new(), 0);
         let mut count = |limit: u64| {
             counts += 1;
-            Count { bytes: others, dense: dense.min(limit) }
+            Count { bytes: others, dense: dense.min(limit), room: ROOM }
         };
-        ((0..times).map(|_| estimate.weigh(MIB, ROOM, &mut count)).fold(Fit::Yes, |_, last| last), counts)
+        ((0..times).map(|_| estimate.weigh(MIB, ROOM, &mut count).fit).fold(Fit::Yes, |_, last| last), counts)
     }
 
     #[test]

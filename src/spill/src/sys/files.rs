@@ -37,6 +37,11 @@ pub fn device_and_inode(at: BorrowedFd, path: &CStr) -> Result<(u64, u64)> {
     fs::statat(at, path, fs::AtFlags::EMPTY_PATH).map(|file| (file.st_dev, file.st_ino))
 }
 
+/// Whether a file has neither a size nor a page.
+pub fn is_empty(file: &Stat) -> bool {
+    file.st_size == 0 && file.st_blocks == 0
+}
+
 /// The bytes that a file really takes.
 pub fn allocated(file: &Stat) -> u64 {
     file.st_blocks as u64 * 512

@@ -25,8 +25,8 @@ bitflags::bitflags! {
         const BY_SHM_OPEN = 1;
         /// It was opened with `O_CREAT`, under a name that the table or `SHMSPILL_NAMES` has.
         const LISTED = 1 << 1;
-        /// It was left in `/dev/shm` because it might turn out to be small.
-        const MAYBE_SMALL = 1 << 2;
+        /// It is a known program's, and was left in `/dev/shm` until its size is known.
+        const CAN_MOVE_LATER = 1 << 2;
         /// The call that opened it is known to have made the file.
         const CREATED = 1 << 3;
         /// Its file is a memfd.
@@ -37,8 +37,8 @@ bitflags::bitflags! {
         const SPILLED = Self::MEMFD.bits() | Self::SPILL_FILE.bits();
         /// It has been mapped.
         const MAPPED = 1 << 6;
-        /// It has been mapped shared and writable.
-        const MAPPED_WRITABLE = 1 << 7;
+        /// The file was empty when it was opened.
+        const FOUND_EMPTY = 1 << 7;
         /// It has been sent over a socket.
         const SENT = 1 << 8;
         /// Other descriptors have shared its description.
@@ -47,6 +47,10 @@ bitflags::bitflags! {
         const USED_BY_LIBC = 1 << 10;
         /// Its file was given a sparse size through this number, and has stayed.
         const SPARSE = 1 << 11;
+        /// `O_TMPFILE` made its file, which may therefore still be given a name.
+        const LINKABLE = 1 << 12;
+        /// `SHMSPILL_NAMES` excludes its name, or that is a semaphore's.
+        const EXCLUDED = 1 << 13;
     }
 }
 

@@ -1,0 +1,93 @@
+//! Finding room for a file: gathers the facts, asks [`relocation::decide`], and moves the file if that says so.
+
+use crate::Result;
+use crate::moving::{self, Need, Refusal};
+use crate::policy::relocation::{self, Case, Kind, Verdict};
+use crate::policy::room::{Fit, Room};
+use crate::process::settings;
+use crate::report::no_room;
+use crate::shm::descriptors::{Facts, pass};
+use crate::shm::sparse::{self, Weighed};
+use crate::shm::{self, ShmFile, room};
+use crate::sys::{self, Descriptor};
+use rustix::fs;
+use rustix::process::{Resource, getrlimit};
+
+/// Where a file is after the search for room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placed {
+    /// It has moved.
+    Moved,
+    /// It has stayed for this reason, and this is how it fits.
+    Stayed(Refusal, Fit),
+}
+
+/// Examines a descriptor while no other thread is moving its file.
+pub fn examine(fd: Descriptor) -> Option<ShmFile> {
+    pass(fd, || shm::locate_file(fd))
+}
+
+/// Whether the native call would fail whatever the room. It then gives the right error, and raises SIGXFSZ.
+pub fn is_forbidden(fd: Descriptor, end: u64) -> bool {
+    !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit)
+}
+
+/// Moves a file if it does not fit where it is. If it only just fits, `set_size` is called, and its error is
+/// returned. Other processes can then see the size, so they do not count on the same room.
+#[inline(never)]
+pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<Placed> {
+    let (room, needed) = (room_of(file), need.growth.missing(&file.stat));
+    let weighed = match file.is_native() {
+        true => sparse::weigh(file, needed, room),
+        // A folder has no reserve.
+        false => Weighed { fit: if needed <= room.free { Fit::Yes } else { Fit::No }, is_close: false },
+    };
+    let placed = move_if_due(file, need, weighed.fit, room);
+    if weighed.is_close && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
+        let fit = sparse::weigh_again(file, needed, room);
+        return Ok(if fit == Fit::Yes { placed } else { move_if_due(file, need, fit, room) });
+    }
+    Ok(placed)
+}
+
+/// For a file whose allocation has just failed with ENOSPC.
+pub fn find_room_elsewhere(file: &ShmFile, need: Need) -> Placed {
+    move_if_due(file, need, Fit::No, room_of(file))
+}
+
+/// [`find_room`] for a size that stays sparse. The call goes on even if there is no room: a hole takes none yet,
+/// and may never be filled.
+pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<()> {
+    if let Placed::Stayed(refusal, fit) = find_room(file, need, set_size)? {
+        if file.is_native() {
+            sparse::add(file, need.growth.end);
+        }
+        if fit == Fit::No && refusal != Refusal::Gone {
+            no_room::could_not_move(file, need.growth.end, refusal);
+        }
+    }
+    Ok(())
+}
+
+fn room_of(file: &ShmFile) -> Room {
+    let unlimited = Room { total: u64::MAX, free: u64::MAX, is_host_sized: true };
+    fs::fstatfs(file.fd).map_or(unlimited, |space| room::of(&space))
+}
+
+fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
+    let case = Case {
+        kind: file.kind(),
+        was_found_empty: file.was_found_empty(),
+        is_excluded: file.facts.contains(Facts::EXCLUDED),
+        holes: if need.allocates { 0 } else { need.growth.missing(&file.stat) },
+        fit,
+        room,
+    };
+    let moved = match relocation::decide(settings::get(), case) {
+        Verdict::Stay(why) => Err(Refusal::Stays(why)),
+        // The program's call is about to fail for another reason, so room is not what it lacks.
+        Verdict::Move if is_forbidden(file.fd, need.growth.end) => Err(Refusal::Gone),
+        Verdict::Move => moving::relocate(file, need),
+    };
+    moved.map_or_else(|refusal| Placed::Stayed(refusal, fit), |()| Placed::Moved)
+}

@@ -1,0 +1,204 @@
+//! The line for a file that has no room: why it did not spill, and the setting that will work on the next run.
+
+use super::advice::{has_yet_to_fork, mistakes_in_settings, out_of_descriptors};
+use super::occupants;
+use crate::Errno;
+use crate::moving::Refusal;
+use crate::policy::families::CreatedBy;
+use crate::policy::placement::{self, Stay};
+use crate::policy::relocation::Kind;
+use crate::policy::remedy::{Made, Remedy};
+use crate::policy::room::Room;
+use crate::process::log::{Once, warning, warning_once};
+use crate::process::settings;
+use crate::shm::descriptors::Facts;
+use crate::shm::{self, KernelPath, ShmFile, room};
+use crate::sys::text::{Size, Why};
+use crate::sys::{self, Memory};
+use core::fmt::{self, Display, Formatter};
+use rustix::fd::AsFd;
+use rustix::fs::{self, OFlags};
+use rustix::io::{FdFlags, fcntl_getfd};
+
+/// How a file came to lack room. A process says each at most once.
+#[derive(Clone, Copy)]
+enum Event {
+    /// A call that writes or allocates has failed.
+    Failed,
+    /// An ordinary file has been mapped at this size.
+    Mapped(u64),
+    /// A segment of this size could not move.
+    Refused(u64, Refusal),
+}
+
+/// A call that writes or allocates has found `/dev/shm` full. The file needs `needed` more bytes, or 0 if that is unknown.
+pub fn full(file: &ShmFile, needed: u64) {
+    explain(file, Event::Failed, needed.max(sys::holes(&file.stat)));
+}
+
+/// The same for a `SHMSPILL_DIR` folder.
+pub fn folder_is_full(_: &ShmFile) {
+    warning_once!(
+        "the SHMSPILL_DIR folder has no room for a file that is being written. Enlarge it, or unset SHMSPILL_DIR"
+    );
+}
+
+/// A file does not fit where it is, and has not moved.
+pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
+    let needed = size.saturating_sub(sys::allocated(&file.stat));
+    match refusal {
+        Refusal::NoMemory => no_memory(size),
+        Refusal::NoDescriptors => out_of_descriptors(),
+        _ if !file.is_native() => warning!(
+            "the SHMSPILL_DIR folder has no room for a segment of {}, which cannot move because {refusal}. \
+             Enlarge the folder, or unset SHMSPILL_DIR",
+            Size(size)
+        ),
+        Refusal::Stays(Stay::Ordinary) => explain(file, Event::Mapped(size), needed),
+        _ => explain(file, Event::Refused(size, refusal), needed),
+    }
+}
+
+#[inline(never)]
+fn no_memory(size: u64) {
+    let (size, memory) = (Size(size), Memory::read());
+    let available = Size(memory.map_or(0, |memory| memory.available));
+    let limit = Size(memory.map_or(0, |memory| memory.limit.unwrap_or(memory.total)));
+    warning!("no memory for a segment of {size}: {available} is left of {limit}. Raise the container's memory limit");
+}
+
+#[inline(never)]
+fn explain(file: &ShmFile, event: Event, needed: u64) {
+    static SAID: Once = Once::new();
+    let which = match event {
+        Event::Failed => 0,
+        Event::Mapped(_) => 1,
+        Event::Refused(..) => 2,
+    };
+    if SAID.first(which)
+        && let Ok(room) = room::in_shm()
+    {
+        // Finding the remedy takes more stack than the calling thread may have.
+        let _ = sys::on_own_stack(|| {
+            mistakes_in_settings();
+            let path = KernelPath::read(file.fd.as_fd(), &file.stat);
+            match path.as_ref().and_then(|path| path.locate(&file.stat)) {
+                Some(name) => name.with_inner_path(|path| Line { file, event, needed, room, name: &name, path }.say()),
+                None => Line { file, event, needed, room, name: &"a file", path: b"" }.say(),
+            }
+        });
+    }
+}
+
+/// All that the line depends on.
+struct Line<'a> {
+    file: &'a ShmFile,
+    event: Event,
+    needed: u64,
+    room: Room,
+    name: &'a dyn Display,
+    /// From `/dev/shm`. It is empty if it cannot be found.
+    path: &'a [u8],
+}
+
+/// The first sentence: what has happened.
+impl Display for Line<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let name = self.name;
+        match self.event {
+            Event::Failed => write!(f, "/dev/shm has no room for {name}"),
+            Event::Mapped(size) => {
+                write!(
+                    f,
+                    "/dev/shm has no room for {name} ({}), so filling its mapping will be a bus error",
+                    Size(size)
+                )
+            }
+            Event::Refused(size, _) => write!(f, "/dev/shm has no room for {name} ({})", Size(size)),
+        }
+    }
+}
+
+impl Line<'_> {
+    fn say(&self) {
+        let (settings, facts) = (settings::get(), self.file.facts);
+        let created_by = if facts.contains(Facts::BY_SHM_OPEN) { CreatedBy::ShmOpen } else { CreatedBy::OpenOneWay };
+        let would_spill_as_made = match placement::listing(settings, self.path, created_by, true) {
+            Err(Stay::Excluded) => return warning!("{self}. To let it spill, drop its exclusion from SHMSPILL_NAMES"),
+            Err(Stay::Unlisted) => facts & (Facts::LISTED | Facts::CAN_MOVE_LATER) == Facts::LISTED,
+            Err(_) => return,
+            Ok(listing) => !listing.can_move_later,
+        };
+        if self.file.kind() == Kind::Ordinary
+            && let taken = occupants::taken_by_known_segments(self.room)
+            && let Some(remedy) = Remedy::keep_room(settings, self.room, self.needed, taken)
+        {
+            let taken = Size(taken);
+            return warning!(
+                "{self}. Segments that could have spilled take {taken}. To keep that for files, set {remedy}"
+            );
+        }
+        let remedy =
+            Remedy::spill(settings, if would_spill_as_made { Made::OnAmpleShm } else { self.made() }, self.room);
+        let lacks_proc = !sys::has_proc() && settings.folders.items().next().is_none();
+        let no_memfd = match self.event {
+            Event::Refused(_, Refusal::NoBacking(errno)) => Some(errno),
+            _ => lacks_proc.then_some(Errno::NOENT),
+        };
+        let never_looks_ample = !Room { free: self.room.total, ..self.room }.is_ample(settings);
+        let preload = "Preload the whole container, and set";
+        match (self.event, no_memfd) {
+            (_, Some(Errno::CHILD)) => has_yet_to_fork(self.name),
+            (_, Some(errno)) => warning!(
+                "{self}: memfd needs /proc, memfd_create and a keeper process ({}). \
+                 Allow those, or enlarge /dev/shm. If there is a second tmpfs, put it in SHMSPILL_DIR and set {remedy}",
+                Why(errno)
+            ),
+            _ if was_opened_past_the_hooks(self.file) => warning!(
+                "{self}. It was opened without the library, by a process that lacks it or by a call that bypasses it, \
+                 so no setting can help. Enlarge /dev/shm"
+            ),
+            // Had its creator had these settings, it would have spilled as it was made.
+            _ if would_spill_as_made
+                && !facts.contains(Facts::LISTED)
+                && (never_looks_ample || settings.spills_everything()) =>
+            {
+                warning!("{self}. Remove it, and give the process that makes it the same LD_PRELOAD and SHMSPILL_NAMES")
+            }
+            (Event::Refused(_, refusal), _) => {
+                warning!("{self}, which cannot move because {refusal}. {preload} {remedy}")
+            }
+            _ if self.file.kind() == Kind::Ordinary => {
+                warning!(
+                    "{self}. It is an ordinary file, which spills only if it is listed. Remove it. {preload} {remedy}"
+                )
+            }
+            _ => warning!("{self}, which is being written and has no size to go by. Remove it. {preload} {remedy}"),
+        }
+    }
+
+    fn made(&self) -> Made<'_> {
+        let (path, has_name) = (self.path, self.file.stat.st_nlink > 0);
+        let first = path.split(|&byte| byte == b'/').next().unwrap_or_default();
+        match first {
+            b"" if self.file.facts.contains(Facts::BY_SHM_OPEN) => Made::AsSegment(b"?"),
+            b"" => Made::Unknown,
+            _ if self.file.facts.contains(Facts::BY_SHM_OPEN) => Made::AsSegment(path),
+            [b'#', ..] if first == path && !has_name => Made::AsTmpfile,
+            _ => {
+                let entry = sys::with_path(&[shm::PREFIX, first], |first| fs::lstat(first));
+                Made::AtPath { path, is_private: entry.unwrap_or(self.file.stat).st_mode & 0o77 == 0 }
+            }
+        }
+    }
+}
+
+/// A descriptor with no record may also have been inherited from a process that has the library, and a setting would
+/// then reach that process. The library opens files in `/dev/shm` with `O_NOFOLLOW`, and no descriptor that is closed
+/// on `exec` has been inherited. Descriptors 0 to 2 nearly always have.
+fn was_opened_past_the_hooks(file: &ShmFile) -> bool {
+    file.record().is_none()
+        && file.fd.number() > 2
+        && (fcntl_getfd(file.fd) == Ok(FdFlags::CLOEXEC)
+            || fs::fcntl_getfl(file.fd).is_ok_and(|flags| !flags.contains(OFlags::NOFOLLOW)))
+}
