@@ -4,8 +4,10 @@
 //! the caller's `fallocate` makes of small pages, so every failure here is silent.
 
 use crate::process::settings;
+use crate::sys::text::number;
 use crate::sys::{self, Aligned, BackOff, HUGE_PAGE};
 use crate::{Errno, Result};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use rustix::fd::BorrowedFd;
 
@@ -38,26 +40,46 @@ pub fn can_fill(start: u64, end: u64) -> bool {
 /// Backs the whole huge pages between `start` and `end`, as far as that pays. The file must reach to `end`.
 pub fn fill(fd: BorrowedFd, start: u64, end: u64) {
     let (first, last) = whole_pages(start, end);
-    let began = sys::processor_time();
-    let loss = |pages: usize| (sys::processor_time() - began).saturating_sub(pages as u32 * WORTH);
-    let made = collapse(fd, first, (last - first) as usize, &loss);
-    COMPACTION.after_losing(loss(made.unwrap_or(0)));
-}
-
-/// Returns how many huge pages it made.
-fn collapse(fd: BorrowedFd, offset: u64, len: usize, loss: &dyn Fn(usize) -> Duration) -> Result<usize> {
-    let window = Aligned::reserve(len)?;
-    window.map(fd, offset)?;
-    let mut done = 0;
-    while done < len && loss(done / HUGE_PAGE) <= 2 * WORTH {
-        let batch = BATCH.min(len - done);
-        // The kernel will not collapse a range with no page in it.
-        (done..done + batch).step_by(HUGE_PAGE).try_for_each(|at| window.populate(at))?;
-        match window.collapse(done, batch) {
-            // Another process is busy with one of the pages.
-            Ok(()) | Err(Errno::AGAIN) => done += batch,
-            Err(_) => break,
+    let len = (last - first) as usize;
+    let Ok(window) = Aligned::reserve(len).and_then(|window| window.map(fd, first).map(|()| window)) else { return };
+    let mut lost = Duration::ZERO;
+    for at in (0..len).step_by(BATCH) {
+        let (began, batch) = (sys::processor_time(), BATCH.min(len - at));
+        let collapsed = collapse(&window, at, batch);
+        let took = sys::processor_time() - began;
+        let excess = took.saturating_sub((batch / HUGE_PAGE) as u32 * WORTH);
+        if collapsed.is_err() {
+            lost += took;
+        } else if !excess.is_zero() && has_kernel_compacted() {
+            lost += excess;
+        }
+        if collapsed.is_err() || lost > 2 * WORTH {
+            break;
         }
     }
-    Ok(done / HUGE_PAGE)
+    COMPACTION.after_losing(lost);
+}
+
+fn collapse(window: &Aligned, start: usize, len: usize) -> Result<()> {
+    // The kernel will not collapse a range with no page in it.
+    (start..start + len).step_by(HUGE_PAGE).try_for_each(|at| window.populate(at))?;
+    match window.collapse(start, len) {
+        // Another process is busy with one of the pages.
+        Err(Errno::AGAIN) => Ok(()),
+        collapsed => collapsed,
+    }
+}
+
+/// Whether any allocation has had to wait for compaction since the last time that this was asked.
+///
+/// If none has, a slow page had another cause. In a virtual machine, the host first has to back memory that the
+/// guest has not used for a while. That cost is paid once, so giving up would lose the gain and save nothing.
+#[inline(never)]
+fn has_kernel_compacted() -> bool {
+    static STALLS: AtomicU64 = AtomicU64::new(u64::MAX);
+    let mut stalls = None;
+    let _ = sys::lines(c"/proc/vmstat", &mut |line| {
+        stalls = stalls.or(line.strip_prefix(b"compact_stall ").and_then(|count| number(count, 10)));
+    });
+    stalls.is_none_or(|stalls| STALLS.swap(stalls, Relaxed) < stalls)
 }
