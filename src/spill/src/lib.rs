@@ -42,7 +42,7 @@
 //! | `LAST_SEARCH`, `CONTAINER` | Our keeper and our container | Each holds a pid, so the child asks anew |
 //! | `LATE_KEEPER` | The keeper of memfds that were named late | Kept |
 //! | `HOLES` | The estimate for sparse files | Kept |
-//! | `COMPACTION`, `STALLS`, `SWEEPING`, `UNCHECKED` | When costly work is next due | Kept |
+//! | `COMPACTION`, `STALLS`, `WAITING`, `SWEEPING`, `UNCHECKED` | When costly work is next due | Kept |
 //! | `HAS_SWEPT`, `IS_CROWDED`, `POSITIONS` | How far sweeping has got | Kept |
 //! | `HABITS`, `LAST_ELSEWHERE`, `HAS_IMPORTED_VLLM` | What the program has been seen to do | Kept |
 //! | `SHM_WORKS`, `DEVICE`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |

@@ -1,37 +1,36 @@
 //! memfd: the only large memory that CUDA can pin in a stock container. A keeper holds the named ones.
 
 use super::Medium;
+use super::new_file::{NewFile, Pending};
 use super::request::{Failure, Request, access_flags};
 use crate::format::{KeeperId, MemfdId, MemfdName, Usage};
 use crate::keeper::client::Handover;
-use crate::keeper::{KeeperDir, Verb};
+use crate::keeper::{KeeperDir, Obstacle, Verb};
 use crate::shm::{Anchor, InShm, Permissions};
-use crate::{Errno, Result, sys};
+use crate::{Result, sys};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, MemfdFlags, OFlags};
 
-const ATTEMPTS: usize = 4;
+/// How many keepers are tried.
+pub const ATTEMPTS: usize = 4;
 
 /// A memfd that got its name late does not say which keeper has it. This is the last that was seen to have one.
 static LATE_KEEPER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// Makes a memfd, has a keeper hold it, and names it.
-pub fn create(request: &Request) -> Result<OwnedFd, Failure> {
-    with_retries(|| create_once(request))
-}
-
 /// Has a keeper hold a memfd that was made without one, and names it.
 pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> Result<(), Failure> {
-    with_retries(|| {
+    let hand_to_keeper = || {
         let handover = Handover::begin()?;
         if handover.dir.has_dropped(id) {
             handover.offer(Verb::Put, id, memfd)?;
             handover.confirm()?;
         }
-        note_late_keeper(handover.dir.0);
-        handover.dir.anchor(id).publish(name).map_err(Failure::Name)
-    })
+        Ok(handover)
+    };
+    let handover = with_retries(hand_to_keeper).map_err(Failure::Backing)?;
+    note_late_keeper(handover.dir.0);
+    handover.dir.anchor(id).publish(name).map_err(Failure::Name)
 }
 
 /// Remembers which keeper has a memfd that got its name late.
@@ -41,23 +40,14 @@ pub fn note_late_keeper(keeper: KeeperId) {
 }
 
 /// Makes an attempt that needs a keeper, a few times if need be.
-pub fn with_retries<T>(attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
-    let mut attempts = 1;
-    loop {
-        match attempt() {
-            // The keeper was leaving, dead, stopped or full. The next attempt finds or starts another.
-            Err(Failure::Backing(
-                Errno::CONNRESET | Errno::CONNREFUSED | Errno::PIPE | Errno::TIMEDOUT | Errno::NFILE,
-            )) if attempts < ATTEMPTS => {
-                attempts += 1;
-            }
-            made => return made,
-        }
-    }
+pub fn with_retries<T>(attempt: impl Fn() -> Result<T, Obstacle>) -> Result<T, Obstacle> {
+    let mut attempts = (0..ATTEMPTS).map(|_| attempt());
+    attempts.find(|made| !matches!(made, Err(Obstacle::KeeperLost))).unwrap_or(Err(Obstacle::KeeperLost))
 }
 
+/// Makes a memfd, and has a keeper hold it.
 #[inline(never)]
-fn create_once(request: &Request) -> Result<OwnedFd, Failure> {
+pub fn reserve(request: &Request) -> Result<NewFile, Obstacle> {
     let handover = Handover::begin()?;
     let (dir, id) = (handover.dir, sys::random());
     let own_name = MemfdName { usage: request.usage, memfd: MemfdId { keeper: dir.0, id } };
@@ -73,10 +63,7 @@ fn create_once(request: &Request) -> Result<OwnedFd, Failure> {
     request.permissions.apply(&memfd)?;
 
     handover.confirm()?;
-    match request.finish(memfd.as_fd(), Medium::Memfd, &dir.anchor(id)) {
-        Err(Failure::Name(Errno::NOENT)) if dir.has_dropped(id) => Err(Errno::CONNRESET.into()),
-        finished => finished.map(|()| memfd),
-    }
+    Ok(NewFile { fd: memfd, medium: Medium::Memfd, pending: Pending::Memfd(handover, id) })
 }
 
 /// Makes a memfd for a file that has no name, and so needs no keeper. `shown` is for people who read `/proc`.

@@ -1,10 +1,10 @@
 //! Getting a named memfd from whichever keeper has it.
 
 use super::memfd::{note_late_keeper, with_retries};
-use super::request::{Attach, Failure, access_flags};
+use super::request::{Attach, access_flags};
 use crate::format::{KeeperId, MemfdId, MemfdName, Spilled, Usage};
 use crate::keeper::client::{self, Handover};
-use crate::keeper::{self, KeeperDir, Verb};
+use crate::keeper::{self, KeeperDir, Obstacle, Verb};
 use crate::shm::{self, Link};
 use crate::{Errno, Result, sys};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -18,14 +18,14 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
         if found.is_reference { sys::reopen(sys::out_of_the_way(found.fd)?, access_flags(flags))? } else { found.fd };
     let is_kept_here = found.keepers_user.is_some_and(|user| keeper::is_in_this_container(memfd.keeper, user));
     if !is_kept_here && !flags.contains(OFlags::PATH) && !found.usage.contains(Usage::DIES_WITH_CREATOR) {
-        let _ = with_retries(|| share(memfd, file.as_fd()).map_err(Failure::Backing));
+        let _ = with_retries(|| share(memfd, file.as_fd()));
     }
     Ok(Attach::Opened(file))
 }
 
 /// Has this container's keeper hold another's memfd too.
 #[inline(never)]
-fn share(memfd: MemfdId, file: BorrowedFd) -> Result<()> {
+fn share(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
     let handover = Handover::begin()?;
     if handover.dir.has(memfd.id) {
         return Ok(());

@@ -7,49 +7,68 @@ mod medium;
 mod memfd;
 mod memfd_attach;
 mod memory_limit;
+mod new_file;
 mod request;
 
 pub use growth::Growth;
 pub use medium::Medium;
 pub use memfd::{create_nameless, name_memfd};
 pub use memory_limit::allows as memory_allows;
+pub use new_file::NewFile;
 pub use request::{Attach, Failure, Request};
 
 use crate::format::{Spilled, Target};
-use crate::process::log::{Once, debug, info, warning};
+use crate::keeper::Obstacle;
+use crate::process::log::{Once, debug, warning};
 use crate::process::settings;
 use crate::shm::{self, Anchor, Link};
 use crate::sys::text::Escaped;
 use crate::{Errno, Result};
 use folder::{Unfit, sweep};
+use new_file::Pending;
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::OFlags;
 
-/// Makes the segment on the first backing that will have it. The descriptor is close-on-exec.
+/// Makes a segment, and gives it its name. The descriptor is close-on-exec.
 pub fn create(request: &Request) -> Result<(OwnedFd, Medium), Failure> {
+    for _ in 0..memfd::ATTEMPTS {
+        let new = reserve(request).map_err(Failure::Backing)?;
+        match (publish(&new, request), new.medium()) {
+            (Ok(()), medium) => return Ok((new.keep(request.name), medium)),
+            (Err(_), _) if new.is_lost() => {}
+            (Err(errno), _) => return Err(Failure::Name(errno)),
+        }
+    }
+    Err(Failure::Backing(Obstacle::KeeperLost))
+}
+
+#[inline(never)]
+fn publish(new: &NewFile, request: &Request) -> Result<()> {
+    new.anchor().publish(request.name)
+}
+
+/// Makes an empty file on the first backing that will have it. This is the slow part of spilling, since it may
+/// have to start a keeper.
+pub fn reserve(request: &Request) -> Result<NewFile, Obstacle> {
     static SAID: Once = Once::new();
-    let name = request.name;
     for (at, path) in settings::get().folders.items().enumerate() {
         if at == 0 {
             sweep::before_spill();
         }
-        let mut made = folder::create(path, request);
+        let mut made = folder::reserve(path, request);
         if made.as_ref().err() == Some(&Unfit::Full) && sweep::to_make_room() {
-            made = folder::create(path, request);
+            made = folder::reserve(path, request);
         }
         match made {
-            Ok(made) => {
-                info!("{name} spilled to {}", Escaped(path));
-                return Ok(made);
-            }
-            Err(Unfit::Request(failure)) => return Err(failure),
+            Ok((fd, medium, file)) => return Ok(NewFile { fd, medium, pending: Pending::SpillFile(file) }),
+            Err(Unfit::Unusable(Errno::MFILE | Errno::NFILE)) => return Err(Obstacle::NoDescriptors),
             Err(unfit) if unfit != Unfit::Hugetlbfs && SAID.first(at) => {
                 warning!("SHMSPILL_DIR folder {} {unfit}; using the next folder, or else memfd", Escaped(path));
             }
-            Err(unfit) => debug!("{name} skips {}, which {unfit}", Escaped(path)),
+            Err(unfit) => debug!("{} skips {}, which {unfit}", request.name, Escaped(path)),
         }
     }
-    memfd::create(request).map(|fd| (fd, Medium::Memfd)).inspect(|_| info!("{name} spilled to memfd"))
+    memfd::with_retries(|| memfd::reserve(request))
 }
 
 /// Opens the memory behind a link, close-on-exec, with the lowest free descriptor.

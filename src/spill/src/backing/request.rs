@@ -1,18 +1,16 @@
 //! What every backing is asked for, and how that can fail.
 
-use super::Medium;
+use super::Growth;
 use crate::Errno;
 use crate::format::Usage;
-use crate::shm::{Anchor, InShm, Permissions};
-use rustix::fd::{BorrowedFd, OwnedFd};
+use crate::keeper::Obstacle;
+use crate::shm::{InShm, Permissions};
+use rustix::fd::OwnedFd;
 use rustix::fs::OFlags;
-
-/// Fills a new segment from an old file, and gives it that file's name.
-pub type TakeOver<'a> = &'a dyn Fn(BorrowedFd, Medium, &Anchor) -> Result<(), Failure>;
 
 /// A segment to be made.
 pub struct Request<'a> {
-    /// The name that it gets.
+    /// The name that it is going to get.
     pub name: InShm<'a>,
     /// What may be assumed of it.
     pub usage: Usage,
@@ -20,8 +18,8 @@ pub struct Request<'a> {
     pub flags: OFlags,
     /// Its mode and group.
     pub permissions: Permissions,
-    /// Set if it takes the place of an existing file.
-    pub take_over: Option<TakeOver<'a>>,
+    /// The range that it needs room for, if that is known already.
+    pub need: Option<Growth>,
 }
 
 /// What came of asking for a segment's memory.
@@ -37,26 +35,8 @@ pub enum Attach {
 pub enum Failure {
     /// The name cannot be made, whatever the backing: most often it is taken.
     Name(Errno),
-    /// The bytes would exceed the memory limit.
-    Memory,
-    /// The backing does not work here.
-    Backing(Errno),
-}
-
-impl From<Errno> for Failure {
-    fn from(errno: Errno) -> Self {
-        Self::Backing(errno)
-    }
-}
-
-impl Request<'_> {
-    /// Gives the new segment its name.
-    pub(super) fn finish(&self, fd: BorrowedFd, medium: Medium, anchor: &Anchor) -> Result<(), Failure> {
-        match self.take_over {
-            Some(take_over) => take_over(fd, medium, anchor),
-            None => anchor.publish(self.name).map_err(Failure::Name),
-        }
-    }
+    /// No folder would have it, and there is no memfd either.
+    Backing(Obstacle),
 }
 
 /// The flags that say how to open a file, without those that say how to find or make it.

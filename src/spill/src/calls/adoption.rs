@@ -82,6 +82,6 @@ pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> boo
         .and_then(|memfd| io::dup3(memfd, fd, dup_flags));
     replaced
         .inspect(|()| info!("a file with no name spilled to memfd"))
-        .map_err(|errno| advice::no_backing(name, errno))
+        .map_err(|errno| advice::no_backing(name, errno.into()))
         .is_ok()
 }

@@ -5,7 +5,7 @@
 use super::{links, spelling};
 use crate::backing::{self, Attach};
 use crate::format::Target;
-use crate::moving::flags;
+use crate::moving::name_locks;
 use crate::shm::descriptors::{self, births::ALL_DESCRIPTORS};
 use crate::shm::{InShm, Link, Name};
 use crate::sys::Descriptor;
@@ -33,7 +33,9 @@ pub fn change(name: Name, follows: bool, native: Native, on_file: OnFile) -> Res
     }
     // One that would change our link would report success, so every path is looked at.
     match spelling::locate(name).or_else(|| (!follows).then(|| spelling::locate_link(name))?) {
-        Some(inside) => flags::changing(inside, || act(name, Some(inside), follows, native, on_file)),
+        Some(inside) => name_locks::changing(&[links::key_of(inside, follows)], || {
+            act(name, Some(inside), follows, native, on_file)
+        }),
         None => act(name, None, follows, native, on_file),
     }
 }
@@ -42,7 +44,9 @@ pub fn change(name: Name, follows: bool, native: Native, on_file: OnFile) -> Res
 #[inline]
 pub fn truncate(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
     match spelling::locate(name) {
-        Some(inside) => flags::changing_interruptibly(inside, || act(name, Some(inside), follows, native, on_file)),
+        Some(inside) => name_locks::changing_interruptibly(&[links::key_of(inside, follows)], || {
+            act(name, Some(inside), follows, native, on_file)
+        }),
         None => change(name, follows, native, on_file),
     }
 }

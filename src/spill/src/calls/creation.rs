@@ -2,6 +2,7 @@
 
 use crate::backing::{self, Failure, Request};
 use crate::format::Usage;
+use crate::keeper::Obstacle;
 use crate::policy::families::{self, CreatedBy};
 use crate::policy::placement::{self, Listing};
 use crate::process::log::debug;
@@ -79,16 +80,16 @@ impl Plan {
     pub fn create(self, name: InShm, flags: OFlags, mode: Mode) -> Result<Descriptor, Failure> {
         let usage = self.opened.usage;
         let made = match Permissions::for_new(name, mode) {
-            Ok(permissions) => backing::create(&Request { name, usage, flags, permissions, take_over: None }),
-            Err(errno @ (Errno::MFILE | Errno::NFILE)) => Err(Failure::Backing(errno)),
+            Ok(permissions) => backing::create(&Request { name, usage, flags, permissions, need: None }),
+            Err(Errno::MFILE | Errno::NFILE) => Err(Failure::Backing(Obstacle::NoDescriptors)),
             Err(errno) => Err(Failure::Name(errno)),
         };
-        if let Err(Failure::Backing(errno)) = made {
-            advice::no_backing(name, errno);
+        if let Err(Failure::Backing(obstacle)) = made {
+            advice::no_backing(name, obstacle);
         }
         let (fd, medium) = made?;
         let opened = Opened { facts: self.opened.facts | Facts::CREATED | medium.fact(), ..self.opened };
-        Ok(hand_over(name, sys::lowest(fd), flags, opened)?)
+        hand_over(name, sys::lowest(fd), flags, opened).map_err(|errno| Failure::Backing(errno.into()))
     }
 }
 

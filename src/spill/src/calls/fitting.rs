@@ -87,7 +87,7 @@ fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
         Verdict::Stay(why) => Err(Refusal::Stays(why)),
         // The program's call is about to fail for another reason, so room is not what it lacks.
         Verdict::Move if is_forbidden(file.fd, need.growth.end) => Err(Refusal::Gone),
-        Verdict::Move => moving::relocate(file, need),
+        Verdict::Move => moving::relocate(file, need, fit == Fit::No),
     };
     moved.map_or_else(|refusal| Placed::Stayed(refusal, fit), |()| Placed::Moved)
 }

@@ -2,6 +2,7 @@
 
 use super::spelling;
 use crate::format::Target;
+use crate::moving::name_locks::NameKey;
 use crate::process::settings;
 use crate::shm::{self, InShm, Link, Name};
 use crate::sys::LongPath;
@@ -59,6 +60,11 @@ pub(super) fn may_have_hit_ours(name: Name, errno: Errno) -> bool {
 /// Whether a path ends in a symbolic link, of anybody's.
 pub(super) fn is_link(name: Name) -> bool {
     fs::readlinkat_raw(name.at, name.path, &mut [0][..]).is_ok()
+}
+
+/// The name that a change of `name` acts on.
+pub(super) fn key_of(name: InShm, follows: bool) -> NameKey {
+    if follows && is_link(*name) && Link::locate(*name).is_none() { NameKey::ANY } else { NameKey::of(name) }
 }
 
 /// Follows the user's links at the end of a path. If they lead to one of ours, shows that to `found`.

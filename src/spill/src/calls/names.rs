@@ -1,10 +1,10 @@
 //! `unlink`, `rename` and `link`. The name changes natively, and a spill file has to follow it.
 
-use super::spelling;
 use super::stand_in::StandIn;
+use super::{links, spelling};
 use crate::backing::{self, Failure};
 use crate::format::{KeeperId, Spilled, Usage};
-use crate::moving::flags::changing;
+use crate::moving::name_locks::{NameKey, changing};
 use crate::process::settings;
 use crate::shm::descriptors::births::ALL_DESCRIPTORS;
 use crate::shm::{self, InShm, Link, Name};
@@ -28,7 +28,7 @@ fn locate(name: Name) -> Option<InShm> {
 #[inline]
 pub fn unlink(name: Name, native: Native) -> Result<()> {
     match locate(name) {
-        Some(name) => changing(name, || replace(name, native)),
+        Some(name) => changing(&[NameKey::of(name)], || replace(name, native)),
         None => native(),
     }
 }
@@ -43,11 +43,14 @@ pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
 #[inline(never)]
 pub fn rename(from: Name, to: Name, swaps: bool, native: Native) -> Result<()> {
     let Some(either) = locate(from).or_else(|| locate(to)) else { return native() };
-    changing(either, || match (shm::locate(from), shm::locate(to)) {
-        (Some(from), None) if would_escape(from, to) => Err(Errno::XDEV),
-        (None, Some(to)) if swaps && would_escape(to, from) => Err(Errno::XDEV),
-        (_, Some(to)) => replace(to, native),
-        _ => native(),
+    let (inside_from, inside_to) = (shm::locate(from), shm::locate(to));
+    changing(&[inside_from, inside_to].map(|name| NameKey::of(name.unwrap_or(either))), || {
+        match (inside_from, inside_to) {
+            (Some(from), None) if would_escape(from, to) => Err(Errno::XDEV),
+            (None, Some(to)) if swaps && would_escape(to, from) => Err(Errno::XDEV),
+            (_, Some(to)) => replace(to, native),
+            _ => native(),
+        }
     })
 }
 
@@ -87,8 +90,11 @@ pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
             Err(Errno::XDEV)
         }
         // A file with no name is found through its descriptor, which another thread may be moving.
-        Some(either) if spelling::descriptor_number(from).is_some() => ALL_DESCRIPTORS.pass(|| changing(either, link)),
-        Some(either) => changing(either, link),
+        Some(either) if spelling::descriptor_number(from).is_some() => {
+            ALL_DESCRIPTORS.pass(|| changing(&[NameKey::of(either)], link))
+        }
+        // A new name disturbs no move, but a second name for the moving file does.
+        Some(either) => changing(&[links::key_of(shm::locate(from).unwrap_or(either), follows)], link),
         None => link(),
     }
 }

@@ -5,7 +5,7 @@ use super::spelling;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
 use crate::keeper::dead_names;
-use crate::moving::flags;
+use crate::moving::name_locks;
 use crate::process::settings;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
@@ -102,7 +102,7 @@ impl Opening<'_> {
         let mut was_moving = false;
         let has_ended = is_file
             && sys::wait_until(MOVE_PATIENCE, || {
-                let is_moving = flags::is_any_moving(self.name);
+                let is_moving = name_locks::is_moving(self.name);
                 was_moving |= is_moving;
                 !is_moving
             });

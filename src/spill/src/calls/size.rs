@@ -149,7 +149,7 @@ impl Allocation<'_> {
         // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
         let may_stay_sparse = !self.is_required
             && file.is_native()
-            && matches!(refusal, Refusal::Shared | Refusal::Locked | Refusal::Stays(_));
+            && matches!(refusal, Refusal::Shared | Refusal::NotOwn | Refusal::Locked | Refusal::Stays(_));
         if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
     }
 

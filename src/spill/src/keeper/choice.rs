@@ -1,6 +1,6 @@
 //! Choosing the keeper for a new segment, and starting one if there is none.
 
-use super::{KeeperDir, dead_names, signpost, spawn};
+use super::{KeeperDir, Obstacle, dead_names, signpost, spawn};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
 use crate::process::settings;
@@ -19,8 +19,9 @@ struct Last {
     pid: AtomicU32,
     scope: AtomicU64,
     token: AtomicU64,
-    /// Why no keeper started, or 0.
+    /// The errno of the system call that kept a keeper from starting, or 0 if it failed in another way.
     errno: AtomicI32,
+    /// Holds the next start back after one that failed.
     starting: BackOff,
 }
 
@@ -51,32 +52,34 @@ pub fn is_in_this_container(keeper: KeeperId, user: u32) -> bool {
 pub(super) type Chosen = (KeeperDir, OwnedFd);
 
 /// Connects to a keeper of this process's scope.
-pub(super) fn choose() -> Result<Chosen> {
+pub(super) fn choose() -> Result<Chosen, Obstacle> {
     let pid = sys::pid();
     if LAST_SEARCH.pid.load(Relaxed) == pid {
-        let last =
-            KeeperDir(KeeperId { scope: LAST_SEARCH.scope.load(Relaxed), token: LAST_SEARCH.token.load(Relaxed) });
-        let errno = LAST_SEARCH.errno.load(Relaxed);
-        if errno != 0 && !LAST_SEARCH.starting.is_over() {
-            return Err(Errno::from_raw_os_error(errno));
-        } else if let Ok(chosen) = connect(last) {
+        let last = KeeperId { scope: LAST_SEARCH.scope.load(Relaxed), token: LAST_SEARCH.token.load(Relaxed) };
+        if let Ok(chosen) = connect(KeeperDir(last)) {
             return Ok(chosen);
+        } else if !LAST_SEARCH.starting.is_over() {
+            return Err(match LAST_SEARCH.errno.load(Relaxed) {
+                0 => Obstacle::KeeperDidNotStart,
+                errno => Obstacle::System(Errno::from_raw_os_error(errno)),
+            });
         }
     }
     let began = sys::now();
     let chosen = find_or_start();
+    let hold_back = |errno| {
+        LAST_SEARCH.errno.store(errno, Relaxed);
+        LAST_SEARCH.starting.after_losing(sys::now().saturating_sub(began));
+    };
     match chosen {
         Ok((dir, _)) => {
             LAST_SEARCH.scope.store(dir.0.scope, Relaxed);
             LAST_SEARCH.token.store(dir.0.token, Relaxed);
-            LAST_SEARCH.errno.store(0, Relaxed);
         }
+        Err(Obstacle::KeeperDidNotStart) => hold_back(0),
+        Err(Obstacle::System(errno)) => hold_back(errno.raw_os_error()),
         // The very next try may work: once the program has closed a file or forked, or with another keeper.
-        Err(Errno::MFILE | Errno::NFILE | Errno::CHILD | Errno::CONNREFUSED) => return chosen,
-        Err(errno) => {
-            LAST_SEARCH.starting.after_losing(sys::now().saturating_sub(began));
-            LAST_SEARCH.errno.store(errno.raw_os_error(), Relaxed);
-        }
+        Err(_) => return chosen,
     }
     LAST_SEARCH.pid.store(pid, Relaxed);
     chosen
@@ -86,9 +89,8 @@ fn connect(dir: KeeperDir) -> Result<Chosen> {
     Ok((dir, dir.connect_to_put(sys::user())?))
 }
 
-/// Fails with ECHILD between `unshare(CLONE_NEWPID)` and the first `fork`.
 #[inline(never)]
-fn find_or_start() -> Result<Chosen> {
+fn find_or_start() -> Result<Chosen, Obstacle> {
     let own_scope = scope(sys::pid_namespace())?;
     if let Some(chosen) = find(own_scope) {
         return Ok(chosen);
@@ -96,7 +98,7 @@ fn find_or_start() -> Result<Chosen> {
     let scope = match sys::child_namespace() {
         ChildNamespace::Same => own_scope,
         ChildNamespace::Other(namespace) => scope(namespace)?,
-        ChildNamespace::Empty => return Err(Errno::CHILD),
+        ChildNamespace::Empty => return Err(Obstacle::NotForkedYet),
     };
     // Without the lock there may be a keeper too many, which does no harm.
     let lock = shm::Lock::take();
@@ -111,7 +113,7 @@ fn find_or_start() -> Result<Chosen> {
     let dir = spawn::start(scope)?;
     drop(lock);
     debug!("started a keeper in {}", dir.path());
-    connect(dir)
+    Ok(connect(dir)?)
 }
 
 /// Connects to this process's keeper, if it has one.

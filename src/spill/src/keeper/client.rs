@@ -3,7 +3,7 @@
 use super::folder::SOCKET;
 use super::protocol::{Message, Received, Verb};
 use super::wait::wait_readable;
-use super::{KeeperDir, choice};
+use super::{KeeperDir, Obstacle, choice};
 use crate::{Errno, Result, shm, sys};
 use core::time::Duration;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,7 +23,7 @@ pub struct Handover {
 
 impl Handover {
     /// Connects to the keeper for this user, pid namespace and cgroup, starting one if need be.
-    pub fn begin() -> Result<Self> {
+    pub fn begin() -> Result<Self, Obstacle> {
         choice::choose().map(|(dir, socket)| Self { dir, socket })
     }
 
@@ -33,15 +33,15 @@ impl Handover {
     }
 
     /// Waits until the anchor exists. A keeper that is stopped or full gets no more segments.
-    pub fn confirm(&self) -> Result<()> {
-        let outcome = match reply(&self.socket, PUT_PATIENCE) {
-            Ok((Verb::Done, _)) => return Ok(()),
-            Ok(_) => Errno::NFILE,
-            Err(Errno::TIMEDOUT) => Errno::TIMEDOUT,
-            Err(errno) => return Err(errno),
-        };
-        self.dir.retire();
-        Err(outcome)
+    pub fn confirm(&self) -> Result<(), Obstacle> {
+        match reply(&self.socket, PUT_PATIENCE) {
+            Ok((Verb::Done, _)) => Ok(()),
+            Ok(_) | Err(Errno::TIMEDOUT) => {
+                self.dir.retire();
+                Err(Obstacle::KeeperLost)
+            }
+            Err(errno) => Err(errno.into()),
+        }
     }
 }
 

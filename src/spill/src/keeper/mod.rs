@@ -6,6 +6,7 @@ mod choice;
 pub mod client;
 pub mod dead_names;
 mod folder;
+mod obstacle;
 mod protocol;
 mod server;
 mod signpost;
@@ -15,5 +16,6 @@ mod wait;
 
 pub use choice::is_in_this_container;
 pub use folder::KeeperDir;
+pub use obstacle::Obstacle;
 pub use protocol::{Message, Verb};
 pub use server::{NAME, take_over_if_asked};

@@ -1,8 +1,8 @@
 //! Starting a keeper: `LD_PRELOAD=this ld.so libm.so.6`, with the constructor taking over. musl has no
 //! such library, so its loader runs this one as the program.
 
-use super::KeeperDir;
 use super::wait::wait_readable;
+use super::{KeeperDir, Obstacle};
 use crate::format::KeeperId;
 use crate::sys::text::{Text, number, split_once, split_path, text};
 use crate::sys::{self, ChildNamespace, Origin};
@@ -21,7 +21,7 @@ const SLOW: Duration = Duration::from_millis(100);
 
 /// Starts a keeper, and waits until it listens.
 #[inline(never)]
-pub(super) fn start(scope: u64) -> Result<KeeperDir> {
+pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
     let (origin, id) = (Origin::get(), KeeperId { scope, token: sys::random() });
     let library = origin.open_library()?;
     let (listening, report) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -49,22 +49,21 @@ pub(super) fn start(scope: u64) -> Result<KeeperDir> {
     let mut errno = [0];
     match (rustix::io::read(&listening, &mut errno)?, errno) {
         (1, [0]) => Ok(KeeperDir(id)),
-        (1, [errno]) => Err(Errno::from_raw_os_error(errno.into())),
-        _ => Err(Errno::NOEXEC),
+        (1, [errno]) => Err(Errno::from_raw_os_error(errno.into()).into()),
+        _ => Err(Obstacle::KeeperDidNotStart),
     }
 }
 
 /// If the job is stopped just as the new keeper leaves its process group, the job's SIGCONT misses the
 /// keeper. So a slow one gets another. While the pipe is silent, the pid is still the keeper's.
-fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<()> {
+fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle> {
     for _ in 0..PATIENCE.as_millis() / SLOW.as_millis() {
         match wait_readable(pipe, SLOW) {
             Err(Errno::TIMEDOUT) => drop(keeper.map(|keeper| kill_process(keeper, Signal::CONT))),
-            other => return other,
+            other => return Ok(other?),
         }
     }
-    // Not ETIMEDOUT, on which the caller would start another and wait as long again.
-    Err(Errno::TIME)
+    Err(Obstacle::KeeperDidNotStart)
 }
 
 /// The pipe to report on and the id to take, if this process was started as a keeper.

@@ -19,6 +19,16 @@ const FORK_PATIENCE: Duration = Duration::from_secs(1);
 /// One descriptor.
 pub type Holder = (Descriptor, &'static Record);
 
+/// Refuses, at no cost, a descriptor that can never move.
+pub fn check_is_own(file: &ShmFile) -> Result<(), Refusal> {
+    // One with no record was inherited or received.
+    if file.record().is_some_and(is_own) && descriptors::is_own_process() { Ok(()) } else { Err(Refusal::NotOwn) }
+}
+
+fn is_own(record: &Record) -> bool {
+    !record.facts().contains(Facts::SENT) && !record.opened_at().is_inherited()
+}
+
 /// The descriptors whose gates are shut. They open again when this is dropped.
 pub struct Holders {
     list: [Option<Holder>; MAX],
@@ -28,14 +38,12 @@ pub struct Holders {
 impl Holders {
     /// Shuts the gates of the file's descriptors.
     pub fn stop(file: &ShmFile) -> Result<Self, Refusal> {
-        // Without a record it was inherited or received, and nothing can show that its offset is not shared.
-        file.record().filter(|_| descriptors::is_own_process()).ok_or(Refusal::Shared)?;
         if !ALL_DESCRIPTORS.shut(FORK_PATIENCE) {
             return Err(Refusal::Busy);
         }
         let mut holders = Self { list: [None; MAX], has_shut_shells: false };
         for (at, (fd, record)) in descriptors::all_of(&file.stat).enumerate() {
-            let place = holders.list.get_mut(at).ok_or(Refusal::Shared)?;
+            let place = holders.list.get_mut(at).ok_or(Refusal::Busy)?;
             if !record.gate.shut(CALL_PATIENCE) {
                 return Err(Refusal::Busy);
             }
@@ -44,6 +52,9 @@ impl Holders {
         holders.drop_closed(file);
         if !holders.iter().any(|(fd, _)| fd == file.fd) {
             return Err(Refusal::Gone);
+        }
+        if !holders.iter().all(|(_, record)| is_own(record)) {
+            return Err(Refusal::NotOwn);
         }
         holders.stop_the_rest(file)?;
         Ok(holders)
@@ -84,6 +95,11 @@ impl Holders {
     pub fn descriptions(&self) -> impl Iterator<Item = Holder> {
         let first_like = |record: &Record| self.iter().find(|(_, other)| other.opened_at() == record.opened_at());
         self.iter().filter(move |(fd, record)| first_like(record).is_some_and(|(first, _)| first == *fd))
+    }
+
+    /// Whether the file has been mapped through any of them.
+    pub fn were_mapped(&self) -> bool {
+        self.facts().contains(Facts::MAPPED)
     }
 
     /// All that is known of any of them.

@@ -1,7 +1,8 @@
 //! What a move is asked for, and why it may be refused.
 
 use crate::Errno;
-use crate::backing::{Failure, Growth};
+use crate::backing::Growth;
+use crate::keeper::Obstacle;
 use crate::policy::placement::Stay;
 use core::fmt::{self, Display, Formatter};
 
@@ -17,8 +18,10 @@ pub struct Need {
 /// Why a file did not move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// Another process may have it, or it is mapped.
+    /// Another process has it open, or it is mapped.
     Shared,
+    /// Its descriptor was inherited, received or sent, so nothing can show that its offset is not shared.
+    NotOwn,
     /// Somebody has a lock on it.
     Locked,
     /// Another call on it did not end, or could not be held back.
@@ -29,14 +32,12 @@ pub enum Refusal {
     NoProof,
     /// It has something that would be lost: a second name, another owner, extended attributes.
     Special,
-    /// The settings keep it in `/dev/shm`.
+    /// The rules keep it where it is.
     Stays(Stay),
-    /// The process is at its limit of descriptors.
-    NoDescriptors,
     /// The memory limit would be passed.
     NoMemory,
     /// Neither a folder nor a memfd could be had.
-    NoBacking(Errno),
+    NoBacking(Obstacle),
     /// Another thread has just moved it, or closed the descriptor.
     Gone,
 }
@@ -44,19 +45,20 @@ pub enum Refusal {
 impl Refusal {
     /// For a system call that failed on the way.
     pub(super) fn of(errno: Errno, otherwise: Self) -> Self {
-        if matches!(errno, Errno::MFILE | Errno::NFILE) { Self::NoDescriptors } else { otherwise }
+        if matches!(errno, Errno::MFILE | Errno::NFILE) { errno.into() } else { otherwise }
     }
 }
 
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Memory => Self::NoMemory,
-            Failure::Backing(errno) => Self::of(errno, Self::NoBacking(errno)),
-            Failure::Name(Errno::NOENT) => Self::Changed,
-            Failure::Name(Errno::BUSY) => Self::Busy,
-            Failure::Name(errno) => Self::of(errno, Self::Special),
-        }
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        if obstacle == Obstacle::System(Errno::NOMEM) { Self::NoMemory } else { Self::NoBacking(obstacle) }
+    }
+}
+
+/// For a system call that failed on the new file.
+impl From<Errno> for Refusal {
+    fn from(errno: Errno) -> Self {
+        Obstacle::from(errno).into()
     }
 }
 
@@ -64,12 +66,12 @@ impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Shared | Self::Gone => "it is already shared or mapped",
+            Self::NotOwn => "its descriptor was inherited, received or sent",
             Self::Locked => "it is locked",
             Self::Busy | Self::Changed => "it is in use",
             Self::NoProof => "this system cannot tell who has it open",
             Self::Special => "its links, owner, mode or attributes would be lost",
             Self::Stays(why) => return why.fmt(f),
-            Self::NoDescriptors => "the process has too many open files",
             Self::NoMemory => "there is not enough memory",
             Self::NoBacking(_) => "there is nowhere to put it",
         })

@@ -1,4 +1,4 @@
-//! Whether a file spills as it is made. One that does not may still move later: see [`super::relocation`].
+//! Whether a file spills as it is made. One that does not may still move later: see `relocation.rs`.
 
 use super::families::{self, CreatedBy};
 use super::glob;

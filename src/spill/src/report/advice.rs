@@ -2,13 +2,13 @@
 
 use crate::Errno;
 use crate::format::Target;
+use crate::keeper::Obstacle;
 use crate::policy::settings::Mistake;
 use crate::process::log::{Once, warning, warning_once};
 use crate::shm::{InShm, Link};
 use crate::sys;
 use crate::sys::text::{Escaped, Why};
 use core::ffi::CStr;
-use core::fmt::Display;
 
 /// Warns of mistakes in the settings, once. Only processes that make a segment or find no room call this, so
 /// that the shell commands of the same job stay quiet.
@@ -21,27 +21,16 @@ pub fn mistakes_in_settings() {
 }
 
 /// Neither a folder nor a memfd could be had.
-pub fn no_backing(name: InShm, errno: Errno) {
-    match errno {
-        Errno::MFILE | Errno::NFILE => out_of_descriptors(),
-        Errno::CHILD => has_yet_to_fork(&name),
-        _ => warning_once!(
-            "{name} stays in /dev/shm: memfd needs /proc, memfd_create and a keeper process ({}). \
-             Allow those, or enlarge /dev/shm. If there is a second tmpfs, put it in SHMSPILL_DIR",
-            Why(errno)
-        ),
+pub fn no_backing(name: InShm, obstacle: Obstacle) {
+    let folder = if obstacle.spares_folders() { ". If there is a second tmpfs, put it in SHMSPILL_DIR" } else { "" };
+    match obstacle {
+        Obstacle::NoDescriptors => out_of_descriptors(),
+        _ => warning_once!("{name} stays in /dev/shm: {obstacle}{folder}"),
     }
 }
 
-pub(super) fn has_yet_to_fork(name: &dyn Display) {
-    warning_once!(
-        "{name} stays in /dev/shm: this process has a new pid namespace and has not forked yet, so it cannot \
-         start a keeper process. Fork first"
-    );
-}
-
 pub(super) fn out_of_descriptors() {
-    warning_once!("a segment cannot spill, because the process has too many open files. Raise the limit (ulimit -n)");
+    warning_once!("a segment cannot spill, because {}", Obstacle::NoDescriptors);
 }
 
 /// The memory behind a link could not be reached.

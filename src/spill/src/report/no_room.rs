@@ -1,8 +1,9 @@
 //! The line for a file that has no room: why it did not spill, and the setting that will work on the next run.
 
-use super::advice::{has_yet_to_fork, mistakes_in_settings, out_of_descriptors};
+use super::advice::{mistakes_in_settings, out_of_descriptors};
 use super::occupants;
 use crate::Errno;
+use crate::keeper::Obstacle;
 use crate::moving::Refusal;
 use crate::policy::families::CreatedBy;
 use crate::policy::placement::{self, Stay};
@@ -13,7 +14,7 @@ use crate::process::log::{Once, warning, warning_once};
 use crate::process::settings;
 use crate::shm::descriptors::Facts;
 use crate::shm::{self, KernelPath, ShmFile, room};
-use crate::sys::text::{Size, Why};
+use crate::sys::text::Size;
 use crate::sys::{self, Memory};
 use core::fmt::{self, Display, Formatter};
 use rustix::fd::AsFd;
@@ -48,7 +49,7 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
     let needed = size.saturating_sub(sys::allocated(&file.stat));
     match refusal {
         Refusal::NoMemory => no_memory(size),
-        Refusal::NoDescriptors => out_of_descriptors(),
+        Refusal::NoBacking(Obstacle::NoDescriptors) => out_of_descriptors(),
         _ if !file.is_native() => warning!(
             "the SHMSPILL_DIR folder has no room for a segment of {}, which cannot move because {refusal}. \
              Enlarge the folder, or unset SHMSPILL_DIR",
@@ -142,18 +143,16 @@ impl Line<'_> {
             Remedy::spill(settings, if would_spill_as_made { Made::OnAmpleShm } else { self.made() }, self.room);
         let lacks_proc = !sys::has_proc() && settings.folders.items().next().is_none();
         let no_memfd = match self.event {
-            Event::Refused(_, Refusal::NoBacking(errno)) => Some(errno),
-            _ => lacks_proc.then_some(Errno::NOENT),
+            Event::Refused(_, Refusal::NoBacking(obstacle)) => Some(obstacle),
+            _ => lacks_proc.then_some(Obstacle::System(Errno::NOENT)),
         };
         let never_looks_ample = !Room { free: self.room.total, ..self.room }.is_ample(settings);
         let preload = "Preload the whole container, and set";
         match (self.event, no_memfd) {
-            (_, Some(Errno::CHILD)) => has_yet_to_fork(self.name),
-            (_, Some(errno)) => warning!(
-                "{self}: memfd needs /proc, memfd_create and a keeper process ({}). \
-                 Allow those, or enlarge /dev/shm. If there is a second tmpfs, put it in SHMSPILL_DIR and set {remedy}",
-                Why(errno)
-            ),
+            (_, Some(obstacle)) if obstacle.spares_folders() => {
+                warning!("{self}: {obstacle}. If there is a second tmpfs, put it in SHMSPILL_DIR and set {remedy}")
+            }
+            (_, Some(obstacle)) => warning!("{self}: {obstacle}"),
             _ if was_opened_past_the_hooks(self.file) => warning!(
                 "{self}. It was opened without the library, by a process that lacks it or by a call that bypasses it, \
                  so no setting can help. Enlarge /dev/shm"

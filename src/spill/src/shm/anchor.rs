@@ -31,6 +31,15 @@ impl Naming {
     }
 }
 
+/// What came of taking a name over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exchange {
+    /// It is the segment's now.
+    Done,
+    /// It was gone, or did not stand for the expected file. It is as it was.
+    NameChanged,
+}
+
 /// An anchor's path.
 pub struct Anchor(pub Path);
 
@@ -46,18 +55,21 @@ impl Anchor {
     }
 
     /// Takes a name away from the file or link that has it, in one step. `is_expected` is then shown what
-    /// that was. If it says no, the name is given back, and this fails with ENOENT.
-    pub fn publish_over(&self, name: InShm, is_expected: &dyn Fn(&Stat) -> bool) -> Result<()> {
+    /// that was. If it says no, the name is given back.
+    pub fn publish_over(&self, name: InShm, is_expected: &dyn Fn(&Stat) -> bool) -> Result<Exchange> {
         let staged = self.staged();
         fs::link(self.0.c_str(), staged.c_str())?;
         let exchange = || {
             name.on_main_mount(|name| fs::renameat_with(CWD, staged.c_str(), name.at, name.path, RenameFlags::EXCHANGE))
         };
         let outcome = match exchange() {
-            Ok(()) if fs::lstat(staged.c_str()).is_ok_and(|taken| is_expected(&taken)) => Ok(()),
-            Ok(()) => exchange().and(Err(Errno::NOENT)),
+            Ok(()) if fs::lstat(staged.c_str()).is_ok_and(|taken| is_expected(&taken)) => Ok(Exchange::Done),
+            Ok(()) => exchange().map(|()| Exchange::NameChanged),
+            Err(Errno::NOENT) => Ok(Exchange::NameChanged),
             // gVisor cannot exchange.
-            Err(Errno::INVAL | Errno::NOSYS) => fs::renameat(CWD, staged.c_str(), name.at, name.path),
+            Err(Errno::INVAL | Errno::NOSYS) => {
+                fs::renameat(CWD, staged.c_str(), name.at, name.path).map(|()| Exchange::Done)
+            }
             Err(errno) => Err(errno),
         };
         self.unstage();

@@ -11,7 +11,7 @@ mod open_file;
 pub mod room;
 pub mod sparse;
 
-pub use anchor::{Anchor, Naming};
+pub use anchor::{Anchor, Exchange, Naming};
 pub use link::{Found, Link, look};
 pub use locate::{InShm, ShmFolder, any_in_shm, is_shm_folder, locate, locate_folder};
 pub use lock::Lock;

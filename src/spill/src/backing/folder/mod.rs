@@ -8,14 +8,14 @@ mod concealed;
 pub mod sweep;
 
 use super::request::access_flags;
-use super::{Failure, Medium, Request};
+use super::{Medium, Request};
 use crate::format::{Hash, SpillFileName, Target, Usage};
 use crate::process::settings;
 use crate::shm::{self, Anchor, Link, Permissions, room};
 use crate::sys::text::{Path, Why, text};
 use crate::{Errno, Result, sys};
 use core::fmt::{self, Display, Formatter};
-use rustix::fd::{AsFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FlockOperation, Mode, OFlags, Stat};
 
 /// Why a folder is passed over.
@@ -33,15 +33,12 @@ pub enum Unfit {
     Hugetlbfs,
     /// It is a hugetlbfs, and there is no `/proc`.
     NoProc,
-    /// No other folder would do better.
-    Request(Failure),
 }
 
 impl From<Errno> for Unfit {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::NOSPC => Self::Full,
-            Errno::MFILE | Errno::NFILE => Self::Request(Failure::Backing(Errno::MFILE)),
             _ => Self::Unusable(errno),
         }
     }
@@ -57,7 +54,6 @@ impl Display for Unfit {
             Self::Full => f.write_str("is full: enlarge it, or its pool of huge pages"),
             Self::Hugetlbfs => f.write_str("is a hugetlbfs, which cannot hold this program's segments"),
             Self::NoProc => f.write_str("is a hugetlbfs, which needs /proc: mount that"),
-            Self::Request(_) => f.write_str("could not take the segment"),
         }
     }
 }
@@ -75,9 +71,49 @@ pub fn examine(path: &[u8]) -> Result<(Medium, Stat), Unfit> {
     }
 }
 
-/// Makes a spill file in the folder at `path`, and names it.
+/// A spill file that has no name in `/dev/shm` yet. It is removed when this is dropped.
+pub struct Unnamed {
+    folder: &'static [u8],
+    file_name: SpillFileName,
+}
+
+impl Unnamed {
+    /// The `SHMSPILL_DIR` folder that it is in, or below.
+    pub fn folder(&self) -> &'static [u8] {
+        self.folder
+    }
+
+    /// Its anchor.
+    pub fn anchor(&self) -> Anchor {
+        anchor(&self.file_name)
+    }
+
+    /// Leaves the file in place, now that it has a name.
+    pub fn keep(self, file: BorrowedFd) {
+        if !self.file_name.usage.contains(Usage::DIES_WITH_CREATOR) {
+            let _ = fs::flock(file, FlockOperation::Unlock);
+        }
+        core::mem::forget(self);
+    }
+
+    /// The folder that holds it, with the last slash.
+    fn parent(&self) -> Path {
+        match self.file_name.usage.contains(Usage::CONCEALED) {
+            true => concealed::for_files(with_slash(self.folder).bytes(), self.file_name.creator),
+            false => with_slash(self.folder),
+        }
+    }
+}
+
+impl Drop for Unnamed {
+    fn drop(&mut self) {
+        remove(self.parent().bytes(), self.file_name);
+    }
+}
+
+/// Makes a spill file and its anchor, in the folder at `path`.
 #[inline(never)]
-pub fn create(path: &[u8], request: &Request) -> Result<(OwnedFd, Medium), Unfit> {
+pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Medium, Unnamed), Unfit> {
     let (medium, folder) = examine(path)?;
     if medium != Medium::Tmpfs && !request.usage.contains(Usage::MAPPED_ONLY) {
         return Err(Unfit::Hugetlbfs);
@@ -91,29 +127,25 @@ pub fn create(path: &[u8], request: &Request) -> Result<(OwnedFd, Medium), Unfit
         _ => (request.usage.difference(Usage::DIES_WITH_CREATOR).union(Usage::CONCEALED), sys::user(), 0),
     };
     let (shm, folder) = (shm::identity(&shm::stat()?).short(), shm::identity(&folder).short());
-    let path = if usage.contains(Usage::CONCEALED) {
-        concealed::for_files(with_slash(path).bytes(), creator)
-    } else {
-        with_slash(path)
-    };
     for _ in 0..8 {
         let file_name = SpillFileName { usage, shm, folder, creator, stamp, id: sys::random() };
+        let unnamed = Unnamed { folder: path, file_name };
+        let path = unnamed.parent();
         let file = make_file(&path, file_name, request.flags)?;
         // A sweep may have come between the two calls.
         if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_err() || fs::fstat(&file)?.st_nlink == 0 {
             continue;
         }
         Permissions::drop_inherited(&file);
-        let prepared = request.permissions.apply(&file).and_then(|()| make_anchor(&path, file_name));
-        let finished = prepared.map_err(Failure::from).and_then(|anchor| request.finish(file.as_fd(), medium, &anchor));
-        if let Err(failure) = finished {
-            remove(path.bytes(), file_name);
-            return Err(if let Failure::Backing(errno) = failure { errno.into() } else { Unfit::Request(failure) });
+        request.permissions.apply(&file)?;
+        match (request.need, medium) {
+            // Only allocating shows whether the pool has the pages.
+            (Some(need), Medium::Hugetlbfs { .. }) => need.allocate(file.as_fd(), &fs::fstat(&file)?, medium)?,
+            (Some(need), _) if !need.fits(file.as_fd(), &fs::fstat(&file)?, medium)? => return Err(Unfit::Full),
+            _ => {}
         }
-        if !usage.contains(Usage::DIES_WITH_CREATOR) {
-            let _ = fs::flock(&file, FlockOperation::Unlock);
-        }
-        return Ok((file, medium));
+        make_anchor(&path, file_name)?;
+        return Ok((file, medium, unnamed));
     }
     Err(Errno::AGAIN.into())
 }
@@ -126,15 +158,14 @@ fn make_file(folder: &Path, file_name: SpillFileName, flags: OFlags) -> Result<O
 }
 
 #[inline(never)]
-fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<Anchor> {
+fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<()> {
     let anchor = anchor(&file_name);
     let make = || anchor.create(&Target::File { folder: folder.bytes(), file_name });
     if file_name.usage.contains(Usage::CONCEALED) {
-        concealed::make_in(&concealed::for_anchors(file_name.creator), make)?
+        concealed::make_in(&concealed::for_anchors(file_name.creator), make)
     } else {
-        make()?
+        make()
     }
-    Ok(anchor)
 }
 
 /// Opens the spill file that `link` points to.
