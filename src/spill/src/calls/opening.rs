@@ -39,7 +39,7 @@ pub enum Outcome {
 /// Opens a name. Another process can change it between any two steps, and a step that notices starts again.
 #[inline(never)]
 pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: Plan, native: Native) -> Outcome {
-    let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0 };
+    let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0, yields_to_mover: true };
     (0..MAX_ROUNDS)
         .map(|_| opening.round())
         .find(|outcome| !matches!(outcome, Outcome::Again))
@@ -54,6 +54,8 @@ struct Opening<'a> {
     native: Native<'a>,
     is_first: bool,
     refusals: u32,
+    /// False once a mover has kept this call waiting for too long.
+    yields_to_mover: bool,
 }
 
 impl Opening<'_> {
@@ -99,13 +101,8 @@ impl Opening<'_> {
     /// A lease has turned the call away, or a signal has ended its wait. Only a mover's lease is waited out.
     fn after_lease(&mut self, errno: Errno) -> Outcome {
         let is_file = self.name.lstat().is_ok_and(|entry| sys::is_regular(&entry) || sys::is_link(&entry));
-        let mut was_moving = false;
-        let has_ended = is_file
-            && sys::wait_until(MOVE_PATIENCE, || {
-                let is_moving = name_locks::is_moving(self.name);
-                was_moving |= is_moving;
-                !is_moving
-            });
+        let was_moving = is_file && name_locks::is_moving(self.name);
+        let has_ended = is_file && (!was_moving || self.wait_for_mover());
         self.refusals += u32::from(!was_moving);
         let may_have_moved = match errno {
             Errno::AGAIN => self.refusals < MAX_REFUSALS,
@@ -114,9 +111,14 @@ impl Opening<'_> {
         if has_ended && may_have_moved { Outcome::Again } else { Outcome::Done(Err(errno)) }
     }
 
+    /// Returns whether the move has ended.
+    fn wait_for_mover(&self) -> bool {
+        sys::wait_until(MOVE_PATIENCE, || !name_locks::is_moving(self.name))
+    }
+
     /// The last step of a move. An opener that found the name just before has the old file, and must not use it.
     #[inline(never)]
-    fn check(&self, fd: OwnedFd, has_created: bool) -> Outcome {
+    fn check(&mut self, fd: OwnedFd, has_created: bool) -> Outcome {
         let Ok(file) = fs::fstat(&fd) else { return Outcome::Done(Ok(fd.into())) };
         if sys::is_folder(&file) {
             shm::locate_folder(fd.as_fd()).map(spelling::note_opened_folder);
@@ -126,8 +128,14 @@ impl Opening<'_> {
             Ok(named) => !sys::is_same_file(&named, &file) && (file.st_nlink == 0 || sys::is_link(&named)),
             Err(_) => file.st_nlink == 0,
         };
-        if sys::is_regular(&file) && !has_created && is_left_behind() {
-            return Outcome::Again;
+        if sys::is_regular(&file) && !has_created {
+            // Holding an empty file would get its move refused, and natively it would have its size by now.
+            let is_in_the_way = self.yields_to_mover && sys::is_empty(&file) && name_locks::is_moving(self.name);
+            if (is_in_the_way || is_left_behind()) && sys::can_close_unnoticed(fd.as_fd()) {
+                drop(fd);
+                self.yields_to_mover &= !is_in_the_way || self.wait_for_mover();
+                return Outcome::Again;
+            }
         }
         let fd = fd.into();
         if sys::is_regular(&file) {
@@ -160,7 +168,11 @@ impl Opening<'_> {
         let backing = if matches!(link.target(), Target::File { .. }) { Facts::SPILL_FILE } else { Facts::MEMFD };
         match attached {
             // A spill file can move on, too.
-            Ok(Attach::Opened(_)) if backing == Facts::SPILL_FILE && !link.is_at(self.name) => Outcome::Again,
+            Ok(Attach::Opened(fd))
+                if backing == Facts::SPILL_FILE && !link.is_at(self.name) && sys::can_close_unnoticed(fd.as_fd()) =>
+            {
+                Outcome::Again
+            }
             Ok(Attach::Opened(fd)) => {
                 let opened = Opened { facts: self.plan.opened.facts | backing, ..self.plan.opened };
                 Outcome::Done(hand_over(self.name, fd, self.flags, opened))

@@ -57,6 +57,12 @@ pub fn is_range_locked(fd: BorrowedFd, start: i64, len: i64) -> bool {
     record_lock(fd, libc::F_OFD_GETLK, libc::F_WRLCK, start, len).is_ok_and(|kind| kind != libc::F_UNLCK)
 }
 
+/// Closing any descriptor of a file ends the process's record locks on it. A file that has one never moves, so
+/// there is then no reason to open it again either.
+pub fn can_close_unnoticed(fd: BorrowedFd) -> bool {
+    !is_range_locked(fd, 0, 0)
+}
+
 /// Takes a read lock on a range, or gives it up. It never waits. gVisor has no such locks, and nothing happens.
 pub fn set_read_lock(fd: BorrowedFd, start: i64, len: i64, is_held: bool) {
     let _ = record_lock(fd, libc::F_OFD_SETLK, if is_held { libc::F_RDLCK } else { libc::F_UNLCK }, start, len);
