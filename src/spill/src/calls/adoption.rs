@@ -43,12 +43,15 @@ pub fn look(fd: BorrowedFd) -> Option<Landing> {
 
 impl Landing {
     /// Whether a move may have left this file behind while it was being opened as `spelt`.
-    pub fn is_left_behind(&self, spelt: Name, flags: OFlags) -> bool {
+    pub fn is_left_behind(&self, spelt: Name, fd: BorrowedFd, flags: OFlags) -> bool {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
         // A mover that was killed may have left the old file a hidden name.
         let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
         let is_still_there = || sys::device_and_inode(spelt.at, spelt.path) == Ok((self.file.st_dev, self.file.st_ino));
-        !is_new && self.path.locate(&self.file).is_some_and(has_no_name) && !is_still_there()
+        !is_new
+            && self.path.locate(&self.file).is_some_and(has_no_name)
+            && !is_still_there()
+            && sys::can_close_unnoticed(fd)
     }
 
     /// Makes the descriptor's record, if the file is in `/dev/shm`.

@@ -12,7 +12,7 @@ use crate::shm::descriptors::Opened;
 use crate::shm::descriptors::births::Moment;
 use crate::shm::{self, InShm, Name};
 use crate::sys::Descriptor;
-use crate::{Errno, Result, sys};
+use crate::{Errno, Result};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
@@ -35,10 +35,8 @@ pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Des
 
 /// `shm_open`.
 pub fn shm_open(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
-    shm_open_in_shm(given, flags, mode, native).or_else(|errno| {
-        let file = StandIn::after(errno, b"", given, creates(flags))?.open(flags, mode)?;
-        Ok(sys::lowest(file).into())
-    })
+    shm_open_in_shm(given, flags, mode, native)
+        .or_else(|errno| StandIn::after(errno, b"", given, creates(flags))?.open(flags, mode).map(Descriptor::from))
 }
 
 #[inline(never)]
@@ -89,7 +87,7 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
 #[inline(never)]
 fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
     let Some(landing) = &adoption::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
-    if landing.is_left_behind(name, flags) {
+    if landing.is_left_behind(name, fd.as_fd(), flags) {
         return Outcome::Again;
     }
     let has_spilled = flags.contains(OFlags::TMPFILE) && adoption::spill_nameless(&mut fd, landing, flags);

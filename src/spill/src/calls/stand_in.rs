@@ -57,7 +57,8 @@ impl StandIn {
         if sys::with_path(&[shm::PREFIX, entry.bytes()], |path| fs::lstat(path)).is_ok() {
             return Err(errno);
         }
-        Ok(Self { folder: open_folder(name, creates)?, entry })
+        // The file is to get the lowest free number. Renumbering it afterwards would end the program's locks on it.
+        Ok(Self { folder: sys::out_of_the_way(open_folder(name, creates)?)?, entry })
     }
 
     /// Opens its file, as `shm_open` does.

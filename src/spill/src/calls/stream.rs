@@ -103,7 +103,7 @@ fn adopt(name: Name, stream: &impl Stream, flags: OFlags, at: Moment) -> bool {
     let fd = stream.descriptor();
     adoption::is_worth_a_look(name, flags).then(|| adoption::look(fd.as_fd())).flatten().is_none_or(|landing| {
         landing.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
-        !landing.is_left_behind(name, flags)
+        !landing.is_left_behind(name, fd.as_fd(), flags)
     })
 }
 

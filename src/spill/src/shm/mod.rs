@@ -17,4 +17,4 @@ pub use locate::{InShm, ShmFolder, any_in_shm, is_shm_folder, locate, locate_fol
 pub use lock::Lock;
 pub use mode::Permissions;
 pub use name::{HIDDEN, Name, PATH, PREFIX, identity, is_hidden, path_of_shm_open, stat};
-pub use open_file::{KernelPath, ShmFile, locate_file, spilled, spilled_by_name};
+pub use open_file::{KernelPath, ShmFile, is_open_with_locks, locate_file, spilled, spilled_by_name};

@@ -81,6 +81,11 @@ impl InShm<'_> {
     }
 }
 
+/// Whether this process has a file open, and somebody has a record lock on it.
+pub fn is_open_with_locks(file: &Stat) -> bool {
+    descriptors::all_of(file).any(|(fd, _)| !sys::can_close_unnoticed(fd.as_fd()))
+}
+
 /// The kernel's path for an open file. For a file with no name, it is the last path that it had.
 pub struct KernelPath(LongPath);
 

@@ -95,7 +95,8 @@ pub fn has_proc() -> bool {
     HAS_PROC.load(Relaxed) == 1
 }
 
-/// Gives a descriptor the lowest free number, as `open` would have.
+/// Gives a descriptor the lowest free number, as `open` would have. It closes the old number, which ends the
+/// process's record locks on the file, so it is only for a new one.
 pub fn lowest(fd: OwnedFd) -> OwnedFd {
     match io::fcntl_dupfd_cloexec(&fd, 0) {
         Ok(lower) if lower.as_raw_fd() < fd.as_raw_fd() => lower,

@@ -61,6 +61,13 @@ pub fn allocate(fd: BorrowedFd, start: u64, end: u64) -> Result<()> {
     }
 }
 
+/// Empties a file whose descriptor is read-only. Opening it again and closing that would end the program's locks.
+pub fn truncate_by_path(fd: BorrowedFd) -> Result<()> {
+    let path = super::proc_path(fd);
+    // SAFETY: the path is a C string.
+    unsafe { super::kernel::system_call!(SYS_truncate, path.c_str().as_ptr(), 0) }.map(drop)
+}
+
 /// A file's link count.
 #[allow(clippy::useless_conversion, reason = "it has 32 bits on aarch64")]
 pub fn links(file: &Stat) -> u64 {

@@ -179,7 +179,7 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<OwnedFd> {
         _ => {}
     }
     if flags & (OFlags::TRUNC | OFlags::PATH) == OFlags::TRUNC {
-        fs::ftruncate(&file, 0).or_else(|_| sys::reopen(&file, OFlags::TRUNC | OFlags::CLOEXEC).map(drop))?;
+        fs::ftruncate(&file, 0).or_else(|_| sys::truncate_by_path(file.as_fd()))?;
     }
     Ok(file)
 }
@@ -200,6 +200,8 @@ pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
 
 /// Locks a spill file of ours. That proves that its creator has finished with it, or was killed.
 fn claim(path: &Path) -> Option<OwnedFd> {
+    // Closing our descriptor would end the program's record locks on a file that it still has open.
+    fs::lstat(path.c_str()).ok().filter(|file| !shm::is_open_with_locks(file))?;
     let file = fs::open(path.c_str(), OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let is_ours = fs::fstat(&file).is_ok_and(|file| sys::is_regular(&file) && sys::may_remove(file.st_uid));
     (is_ours && fs::flock(&file, FlockOperation::NonBlockingLockExclusive).is_ok()).then_some(file)
