@@ -25,7 +25,7 @@ impl Growth {
             // It refuses odd sizes.
             return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
         }
-        let _turn = memory_limit::claim(self.missing(file))?;
+        let _turn = memory_limit::claim(self.surely_missing(file))?;
         self.allocate_unchecked(fd, file)
     }
 
@@ -45,12 +45,19 @@ impl Growth {
 
     /// Whether a spilled segment's medium has room for the range.
     pub fn fits(self, fd: BorrowedFd, file: &Stat, medium: Medium) -> Result<bool> {
-        let missing = self.missing(file);
+        let missing = self.surely_missing(file);
         Ok(medium == Medium::Memfd || missing == 0 || missing <= room::of(&fs::fstatfs(fd)?).free)
     }
 
-    /// At least this many bytes of the range have yet to be allocated.
+    /// At most this many bytes of the range have yet to be allocated. The kernel does not say where in a file its
+    /// allocated pages are, so all of its holes are taken to lie in the range.
     pub fn missing(self, file: &Stat) -> u64 {
+        let holes = self.end.max(file.st_size as u64).saturating_sub(sys::allocated(file));
+        holes.min(self.end - self.start).max(self.surely_missing(file))
+    }
+
+    /// At least this many have. It is what a refusal may go by.
+    pub fn surely_missing(self, file: &Stat) -> u64 {
         let holes = (self.end - self.start).saturating_sub(sys::allocated(file));
         let is_preallocated = sys::allocated(file) > (file.st_size as u64).next_multiple_of(sys::page_size() as u64);
         if is_preallocated { holes } else { holes.max(self.end.saturating_sub(self.start.max(file.st_size as u64))) }
@@ -83,6 +90,11 @@ mod tests {
     #[test]
     fn a_range_past_the_end_is_missing_however_much_lies_before_it() {
         assert_eq!(missing(8 * MIB, 10 * MIB, 8 * MIB, 8 * MIB), 2 * MIB);
+    }
+
+    #[test]
+    fn pages_before_the_range_do_not_count_for_it() {
+        assert_eq!(missing(24 * MIB, 40 * MIB, 40 * MIB, 24 * MIB), 16 * MIB);
     }
 
     #[test]

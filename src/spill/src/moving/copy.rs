@@ -22,7 +22,7 @@ pub fn prepare(old: &Stat, new: BorrowedFd, medium: Medium, need: Need) -> Resul
     if matches!(medium, Medium::Hugetlbfs { .. }) {
         return Ok(());
     }
-    let more = if need.allocates { need.growth.missing(old) } else { 0 };
+    let more = if need.allocates { need.growth.surely_missing(old) } else { 0 };
     backing::memory_allows(sys::allocated(old).saturating_add(more)).or(Err(Refusal::NoMemory))?;
     if first_size(old, need) > 0 {
         fs::ftruncate(new, first_size(old, need))?;
