@@ -47,7 +47,7 @@ pub fn spawn_detached(
         started: AtomicI32::new(0),
         failure: AtomicI32::new(0),
     };
-    super::without_signals(|| {
+    super::signals::without_any_signal(|| {
         // With no exit signal there is no SIGCHLD, and the program's own `wait` cannot see this child.
         // qemu-user and valgrind insist on one.
         let child = match vfork(&plan, detach, STACK, 0) {

@@ -6,7 +6,7 @@ use core::arch::asm;
 
 const SIZE: usize = 64 << 10;
 
-/// Runs `work` on a new stack. Signals are held back, so the program never finds itself there.
+/// Runs `work` on a new stack. Signals from outside are held back, so that their handlers do not run there.
 pub fn on_own_stack<T>(work: impl FnOnce() -> T) -> Result<T> {
     extern "C" fn start(run: &mut &mut dyn FnMut()) {
         run();
