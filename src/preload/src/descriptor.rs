@@ -29,15 +29,15 @@ hooks! {
     fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int,
         or_call libc::SYS_fcntl => |same, _| match command {
             libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, same),
-            libc::F_SETLK | libc::F_SETLKW => logic::lock(fd(file), same),
+            libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => locking(file, same),
             _ => pass(fd(file), same),
         };
     fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int,
         or_call libc::SYS_ioctl => |same, _| pass(fd(file), same);
 
-    fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| pass(fd(file), same);
+    fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| locking(file, same);
     fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int,
-        or_late missing() => |same, _| logic::lock(fd(file), same);
+        or_late missing() => |same, _| locking(file, same);
 
     fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| pass(fd(file), same);
     fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown
@@ -90,6 +90,12 @@ unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c
     let descriptor = |number| unsafe { fd(number) };
     logic::duplicate(descriptor(file), onto.map(descriptor), || check(native()).map(descriptor))
         .map_or(-1, Descriptor::number)
+}
+
+#[inline]
+unsafe fn locking(file: c_int, native: impl Fn() -> c_int) -> c_int {
+    // SAFETY: the caller passed a descriptor.
+    logic::lock(unsafe { fd(file) }, || check(native())).unwrap_or(-1)
 }
 
 unsafe fn note_request(request: *const aiocb) {

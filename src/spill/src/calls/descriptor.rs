@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::shm::descriptors::births::ALL_DESCRIPTORS;
-use crate::shm::descriptors::{self, Facts, pass};
+use crate::shm::descriptors::{self, Facts};
 use crate::sys::Descriptor;
 use core::ops::RangeInclusive;
 
@@ -53,14 +53,10 @@ pub fn duplicate(
     })
 }
 
-/// A call that takes a record lock. Closing any descriptor of a file drops those, and a mover closes several.
-/// This descriptor may be too new for the mover to know of it.
+/// `flock`, `lockf`, and `fcntl` with a command that sets a lock.
 #[inline]
-pub fn lock<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
-    if descriptors::get(fd).is_some() {
-        ALL_DESCRIPTORS.pass(|| ());
-    }
-    pass(fd, native)
+pub fn lock<T>(fd: Descriptor, native: impl Fn() -> Result<T>) -> Result<T> {
+    if descriptors::get(fd).is_some() { descriptors::pass_lock_call(fd, native) } else { native() }
 }
 
 /// To be called before a descriptor is sent over a socket.

@@ -2,8 +2,9 @@
 
 use super::refusal::Refusal;
 use crate::shm::ShmFile;
-use crate::shm::descriptors::births::{ALL_DESCRIPTORS, SHELLS};
+use crate::shm::descriptors::births::{self, ALL_DESCRIPTORS, SHELLS};
 use crate::shm::descriptors::{self, Facts, Record};
+use crate::sys::text::{Text, number, split_once, text};
 use crate::sys::{self, Descriptor};
 use core::time::Duration;
 use rustix::fs;
@@ -29,6 +30,20 @@ fn is_own(record: &Record) -> bool {
     !record.facts().contains(Facts::SENT) && !record.opened_at().is_inherited()
 }
 
+/// A number that was closed past the hooks keeps its record, and may be another file's by now.
+fn has_file((fd, record): Holder, file: &ShmFile) -> bool {
+    descriptors::get(fd).is_some()
+        && record.is_of(&file.stat)
+        && fs::fstat(fd).is_ok_and(|now| sys::is_same_file(&now, &file.stat))
+}
+
+/// Whether a thread that is in `system` has started its shell, and so will start no child during the move.
+fn is_waiting_for_child(thread: u32) -> bool {
+    let (path, mut call): (Text<48>, _) = (text!("/proc/self/task/{thread}/syscall"), None);
+    let _ = sys::lines(path.c_str(), &mut |line| call = split_once(line, b' ').and_then(|(call, _)| number(call, 10)));
+    call == Some(libc::SYS_wait4)
+}
+
 /// The descriptors whose gates are shut. They open again when this is dropped.
 pub struct Holders {
     list: [Option<Holder>; MAX],
@@ -38,13 +53,14 @@ pub struct Holders {
 impl Holders {
     /// Shuts the gates of the file's descriptors.
     pub fn stop(file: &ShmFile) -> Result<Self, Refusal> {
-        if !ALL_DESCRIPTORS.shut(FORK_PATIENCE) {
+        if !ALL_DESCRIPTORS.shut(FORK_PATIENCE, |_| false) {
             return Err(Refusal::Busy);
         }
+        descriptors::note_move_begun();
         let mut holders = Self { list: [None; MAX], has_shut_shells: false };
-        for (at, (fd, record)) in descriptors::all_of(&file.stat).enumerate() {
+        for (at, (fd, record)) in descriptors::all_of(&file.stat).filter(|&holder| has_file(holder, file)).enumerate() {
             let place = holders.list.get_mut(at).ok_or(Refusal::Busy)?;
-            if !record.gate.shut(CALL_PATIENCE) {
+            if !record.gate.shut(CALL_PATIENCE, |_| false) {
                 return Err(Refusal::Busy);
             }
             *place = Some((fd, record));
@@ -60,14 +76,9 @@ impl Holders {
         Ok(holders)
     }
 
-    /// Leaves out the numbers that were closed while we waited, or behind the hooks. They may be other files' now.
+    /// Leaves out the numbers that were closed while we waited.
     fn drop_closed(&mut self, file: &ShmFile) {
-        let has_file = |(fd, record): Holder| {
-            descriptors::get(fd).is_some()
-                && record.is_of(&file.stat)
-                && fs::fstat(fd).is_ok_and(|now| sys::is_same_file(&now, &file.stat))
-        };
-        for (_, record) in self.list.iter_mut().filter_map(|place| place.take_if(|holder| !has_file(*holder))) {
+        for (_, record) in self.list.iter_mut().filter_map(|place| place.take_if(|holder| !has_file(*holder, file))) {
             record.gate.open();
         }
     }
@@ -80,8 +91,13 @@ impl Holders {
             return Err(Refusal::Busy);
         }
         if self.iter().any(|(fd, _)| fcntl_getfd(fd) != Ok(FdFlags::CLOEXEC)) {
-            self.has_shut_shells = SHELLS.shut(Duration::ZERO);
-            return if self.has_shut_shells { Ok(()) } else { Err(Refusal::Shared) };
+            self.has_shut_shells = SHELLS.shut(CALL_PATIENCE, is_waiting_for_child);
+            if !self.has_shut_shells {
+                return Err(Refusal::Busy);
+            } else if !SHELLS.is_empty() {
+                // That shell may have begun after the file was opened, so `/proc` has to be searched for it.
+                births::note_birth();
+            }
         }
         Ok(())
     }

@@ -19,6 +19,17 @@ pub fn pid() -> u32 {
     rustix::process::getpid().as_raw_pid() as u32
 }
 
+/// This thread's id.
+pub fn thread() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+/// True on proof that a thread of this process has ended.
+pub fn has_thread_ended(thread: u32) -> bool {
+    // SAFETY: signal 0 only asks.
+    unsafe { system_call!(SYS_tgkill, pid(), thread, 0) == Err(Errno::SRCH) }
+}
+
 /// Whether this process could remove what `owner` left in a sticky folder.
 pub fn may_remove(owner: u32) -> bool {
     [owner, 0].contains(&user())

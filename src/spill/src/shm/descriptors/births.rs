@@ -1,12 +1,12 @@
 //! New processes, which get a copy of every descriptor. None starts during a move, and each is noted.
 
-use super::gate::{self, Gate};
+use super::gate::{self, Gate, Ticket};
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// For calls that affect all descriptors at once. Every move shuts it, so there is one move at a time.
-pub static ALL_DESCRIPTORS: Gate = Gate::new();
+pub static ALL_DESCRIPTORS: Gate<0> = Gate::new();
 /// For `system`, which may take hours. Only a move of a descriptor that survives `exec` shuts it.
-pub static SHELLS: Gate = Gate::new();
+pub static SHELLS: Gate<32> = Gate::new();
 
 static MOMENTS: AtomicU64 = AtomicU64::new(1);
 static LAST_BIRTH: AtomicU64 = AtomicU64::new(0);
@@ -33,7 +33,8 @@ impl Moment {
     }
 }
 
-fn note_birth() {
+/// Notes that a child has been started.
+pub fn note_birth() {
     LAST_BIRTH.fetch_max(Moment::now().0, SeqCst);
 }
 
@@ -45,21 +46,19 @@ pub extern "C" fn before() {
 /// To be called in the parent afterwards.
 pub extern "C" fn after() {
     note_birth();
-    ALL_DESCRIPTORS.leave(ALL_DESCRIPTORS.current_entry());
+    ALL_DESCRIPTORS.leave(Ticket::Counted);
 }
 
 /// To be called in a child of `fork`.
 pub extern "C" fn in_child() {
     OWN_BIRTH.store(Moment::now().0, SeqCst);
     gate::forget_owner();
-    for gate in [&ALL_DESCRIPTORS, &SHELLS] {
-        gate.reset();
-        gate.open();
-    }
+    ALL_DESCRIPTORS.reset();
+    SHELLS.reset();
 }
 
 /// Makes a call that starts a program, behind one of the two gates.
-pub fn spawn<T>(gate: &Gate, call: impl FnOnce() -> T) -> T {
+pub fn spawn<T, const N: usize>(gate: &Gate<N>, call: impl FnOnce() -> T) -> T {
     gate.pass(|| {
         let result = call();
         note_birth();

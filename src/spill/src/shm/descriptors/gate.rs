@@ -1,12 +1,8 @@
 //! Keeps the program's calls and a move apart, within one process.
 
 use crate::sys;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use core::time::Duration;
-
-const SHUT: u64 = 1 << 31;
-const CALLS: u64 = SHUT - 1;
-const GENERATION: u64 = SHUT << 1;
 
 /// The process that the records and gates belong to, or 0 until one is needed.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -28,100 +24,153 @@ pub(super) fn forget_owner() {
     OWNER.store(0, SeqCst);
 }
 
-/// One word: how many calls are in progress, whether a mover has shut it, and how often it was reset.
-#[derive(Default)]
-pub struct Gate(AtomicU64);
+/// Calls pass a gate, and a mover shuts it and waits for those that are inside.
+///
+/// A call that is cancelled or left by `longjmp` never leaves. So the gate notes the threads of up to `N` calls,
+/// and the mover can find out whether they are still there. Further calls are only counted.
+pub struct Gate<const N: usize> {
+    /// The thread that has shut it, or 0.
+    mover: AtomicU32,
+    /// The thread of each call that is inside, or 0.
+    callers: [AtomicU32; N],
+    other_calls: AtomicU32,
+}
 
-/// The generation of the gate that a call has entered. It has no `Drop`, since `pthread_cancel` may unwind past it.
+/// How a call is noted in a gate. It has no `Drop`, since `pthread_cancel` may unwind past it.
 #[derive(Clone, Copy)]
-pub(super) struct Entry(pub u64);
+pub(super) enum Ticket {
+    Noted { at: usize, thread: u32 },
+    Counted,
+}
 
-impl Gate {
+impl<const N: usize> Default for Gate<N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const N: usize> Gate<N> {
     pub(super) const fn new() -> Self {
-        Self(AtomicU64::new(0))
+        Self { mover: AtomicU32::new(0), callers: [const { AtomicU32::new(0) }; N], other_calls: AtomicU32::new(0) }
     }
 
     /// Makes a call, wholly before or wholly after any move.
     #[inline]
     pub fn pass<T>(&self, call: impl FnOnce() -> T) -> T {
-        let entry = self.enter();
+        let ticket = self.enter();
         let result = call();
-        self.leave(entry);
+        self.leave(ticket);
         result
     }
 
-    /// Waits for as long as a move takes. Every step of that has a bound.
+    /// Waits for as long as a move takes. Every step of that has a bound, and to go on earlier could lose a write.
     #[inline(never)]
-    pub(super) fn enter(&self) -> Entry {
-        let mut before = Err(0);
-        sys::wait_until(Duration::MAX, || {
-            // In another process, the mover that shut the gate does not exist, or is waiting for us.
-            let may_enter = |word: u64| word & SHUT == 0 || !is_own_process();
-            before = self.0.fetch_update(SeqCst, SeqCst, |word| may_enter(word).then_some(word + 1));
-            before.is_ok()
-        });
-        Entry(before.unwrap_or(0) / GENERATION)
+    pub(super) fn enter(&self) -> Ticket {
+        loop {
+            let ticket = self.take_ticket();
+            // The mover may be this thread, in a handler for a fault. In another process it does not exist.
+            match self.mover.load(SeqCst) {
+                mover if mover == 0 || mover == sys::thread() || !is_own_process() => return ticket,
+                _ => self.leave(ticket),
+            }
+            sys::wait_until(Duration::MAX, || self.mover.load(SeqCst) == 0);
+        }
+    }
+
+    fn take_ticket(&self) -> Ticket {
+        let thread = if N > 0 { sys::thread() } else { 0 };
+        match self.callers.iter().position(|caller| caller.compare_exchange(0, thread, SeqCst, SeqCst).is_ok()) {
+            Some(at) => Ticket::Noted { at, thread },
+            None => {
+                self.other_calls.fetch_add(1, SeqCst);
+                Ticket::Counted
+            }
+        }
     }
 
     #[inline(never)]
-    pub(super) fn leave(&self, entry: Entry) {
-        let is_counted = |word: u64| word / GENERATION == entry.0 && word & CALLS > 0;
-        let _ = self.0.fetch_update(SeqCst, SeqCst, |word| is_counted(word).then(|| word - 1));
+    pub(super) fn leave(&self, ticket: Ticket) {
+        // Either may have been reset meanwhile.
+        let _ = match ticket {
+            Ticket::Noted { at, thread } => self.callers[at].compare_exchange(thread, 0, SeqCst, SeqCst),
+            Ticket::Counted => self.other_calls.fetch_update(SeqCst, SeqCst, |calls| calls.checked_sub(1)),
+        };
     }
 
-    /// Whether no call is in progress.
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.load(SeqCst) & CALLS == 0
+    /// Whether no call is inside.
+    pub fn is_empty(&self) -> bool {
+        self.is_quiet(|_| false)
     }
 
-    /// What [`Self::enter`] has returned since the last reset.
-    pub(super) fn current_entry(&self) -> Entry {
-        Entry(self.0.load(SeqCst) / GENERATION)
+    fn is_quiet(&self, is_harmless: impl Fn(u32) -> bool) -> bool {
+        let mut callers = self.callers.iter().map(|caller| caller.load(SeqCst));
+        self.other_calls.load(SeqCst) == 0 && callers.all(|thread| thread == 0 || is_harmless(thread))
     }
 
-    /// Forgets the calls in progress. Those that were cancelled or left by `longjmp` would count for ever.
+    /// For a descriptor number that has got a new file: calls that began on the old one no longer matter.
+    pub(super) fn forget_callers(&self) {
+        self.callers.iter().for_each(|caller| caller.store(0, SeqCst));
+    }
+
+    /// For a child of `fork`, which has none of its parent's other threads.
     pub(super) fn reset(&self) {
-        let _ = self.0.fetch_update(SeqCst, SeqCst, |word| Some((word & !CALLS).wrapping_add(GENERATION)));
+        self.forget_callers();
+        self.other_calls.store(0, SeqCst);
+        self.open();
     }
 
-    /// Waits for any other mover, and then `patience` long for the calls in progress. One may never end: it
-    /// can be waiting for a lock, or have been interrupted by the signal handler that we are in.
-    pub fn shut(&self, patience: Duration) -> bool {
-        sys::wait_until(Duration::MAX, || self.0.fetch_or(SHUT, SeqCst) & SHUT == 0);
-        let is_empty = sys::wait_until(patience, || self.is_empty());
-        if !is_empty {
+    /// Waits for any other mover, and then `patience` long for the calls that are inside. Returns whether it is shut.
+    ///
+    /// A call cannot go on during the move if its thread has ended, or is the mover's own. `is_harmless` is asked
+    /// about any other thread.
+    pub fn shut(&self, patience: Duration, is_harmless: impl Fn(u32) -> bool) -> bool {
+        let own = sys::thread();
+        if self.mover.load(SeqCst) == own {
+            return false;
+        }
+        sys::wait_until(Duration::MAX, || self.mover.compare_exchange(0, own, SeqCst, SeqCst).is_ok());
+        let is_harmless = |thread| thread == own || sys::has_thread_ended(thread) || is_harmless(thread);
+        let is_quiet = sys::wait_until(patience, || self.is_quiet(is_harmless));
+        if !is_quiet {
             self.open();
         }
-        is_empty
+        is_quiet
     }
 
     /// Lets calls through again.
     pub fn open(&self) {
-        self.0.fetch_and(!SHUT, SeqCst);
+        self.mover.store(0, SeqCst);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::sync::Barrier;
 
     #[test]
-    fn a_call_in_progress_keeps_it_open_until_it_is_reset() {
-        let gate = Gate::new();
-        let abandoned = gate.enter();
-        assert!(!gate.shut(Duration::ZERO));
-        gate.reset();
-        gate.pass(|| {
-            gate.leave(abandoned);
-            assert!(!gate.shut(Duration::ZERO));
+    fn a_call_keeps_it_open_only_while_its_thread_lives() {
+        let (gate, turns) = (Gate::<1>::new(), Barrier::new(2));
+        std::thread::scope(|threads| {
+            threads.spawn(|| (gate.enter(), turns.wait(), turns.wait()));
+            turns.wait();
+            assert!(!gate.shut(Duration::ZERO, |_| false));
+            turns.wait();
         });
-        assert!(gate.shut(Duration::ZERO));
+        assert!(!gate.is_empty() && gate.shut(Duration::from_secs(10), |_| false));
+    }
+
+    #[test]
+    fn a_call_that_is_only_counted_keeps_it_open() {
+        let gate = Gate::<0>::new();
+        assert!(!gate.pass(|| gate.shut(Duration::ZERO, |_| true)));
+        assert!(gate.shut(Duration::ZERO, |_| false));
     }
 
     #[test]
     fn no_call_runs_while_it_is_shut() {
-        let (gate, calls) = (Gate::new(), AtomicU64::new(0));
-        assert!(gate.shut(Duration::ZERO));
+        let (gate, calls) = (Gate::<1>::new(), AtomicU32::new(0));
+        assert!(gate.shut(Duration::ZERO, |_| false));
         std::thread::scope(|threads| {
             threads.spawn(|| gate.pass(|| calls.fetch_add(1, SeqCst)));
             assert!(!sys::wait_until(Duration::from_millis(50), || calls.load(SeqCst) > 0));

@@ -6,7 +6,9 @@
 pub mod births;
 mod gate;
 
-pub use gate::{Gate, is_own_process};
+pub use gate::is_own_process;
+
+use gate::Gate;
 
 use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
@@ -16,6 +18,8 @@ use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
 use rustix::fs::Stat;
 
 static RECORDS: Table<Record> = Table::new([const { Place::vacant(Record::new()) }; _]);
+/// How many moves this process has begun.
+static MOVES: AtomicU64 = AtomicU64::new(0);
 
 bitflags::bitflags! {
     /// What has been seen of a descriptor.
@@ -79,7 +83,7 @@ pub struct Opened {
 #[derive(Default)]
 pub struct Record {
     /// Every call on the descriptor passes it.
-    pub gate: Gate,
+    pub gate: Gate<6>,
     file: AtomicU64,
     opened_at: AtomicU64,
     facts: AtomicU16,
@@ -184,7 +188,28 @@ pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Once there are records, every `vfork` is behind a gate. While that is empty, the kernel need not be asked.
+/// Makes a call that takes or ends a lock. It may wait for hours and be left by `longjmp`, so it passes no gate.
+/// A move that overlaps it may lose the lock, before the program knows that it has it. The call is then made again.
+pub fn pass_lock_call<T>(fd: Descriptor, call: impl Fn() -> crate::Result<T>) -> crate::Result<T> {
+    const MAX_REPEATS: usize = 16;
+    for _ in 0..MAX_REPEATS {
+        let before = births::ALL_DESCRIPTORS.pass(|| MOVES.load(SeqCst));
+        let result = call();
+        if result.is_err() || MOVES.load(SeqCst) == before {
+            return result;
+        }
+    }
+    births::ALL_DESCRIPTORS.pass(|| ());
+    pass(fd, call)
+}
+
+/// To be called by a mover, once it has shut the gate for all descriptors.
+pub fn note_move_begun() {
+    MOVES.fetch_add(1, SeqCst);
+}
+
+/// Once there are records, every `vfork` is behind a gate. While that is empty, none is in progress, so `getpid`
+/// can be skipped.
 fn may_change_records() -> bool {
     any_ever() && gate::has_owner() && births::ALL_DESCRIPTORS.is_empty() || is_own_process()
 }
@@ -196,7 +221,7 @@ pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
             record.facts.store(opened.facts.bits(), SeqCst);
             record.usage.store(opened.usage.bits(), SeqCst);
             record.file.store(file, SeqCst);
-            record.gate.reset();
+            record.gate.forget_callers();
         });
     }
 }
