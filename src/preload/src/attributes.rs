@@ -3,69 +3,69 @@
 use crate::convert::{Returned, answer, check, missing, name};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
-use spill::Result;
 use spill::calls::Name;
-use spill::calls::attributes::{self, Native, OnFile, change, change_owner, read};
+use spill::calls::attributes::Effect::{self, AsksToWrite, Changes, ChangesOwner, Reads, Truncates};
+use spill::calls::attributes::PathCall;
 
 type Path = *const c_char;
 type Any = *const c_void;
 
 hooks! {
     fn [access](path: Path, mode: c_int) -> c_int, or raw!(SYS_faccessat, AT_FDCWD, path, mode)
-        => |_, with| following(read, path, |path| with(path, mode));
+        => |_, with| following(effect_of_access(mode), path, |path| with(path, mode));
     fn [eaccess, euidaccess](path: Path, mode: c_int) -> c_int, or_late missing()
-        => |_, with| following(read, path, |path| with(path, mode));
+        => |_, with| following(effect_of_access(mode), path, |path| with(path, mode));
     fn [faccessat](at: c_int, path: Path, mode: c_int, flags: c_int) -> c_int, or_late missing()
-        => |_, with| relative(read, at, path, flags, |path, flags| with(at, path, mode, flags));
+        => |_, with| relative(effect_of_access(mode), at, path, flags, |path, flags| with(at, path, mode, flags));
 
     fn [chmod](path: Path, mode: mode_t) -> c_int, or raw!(SYS_fchmodat, AT_FDCWD, path, mode)
-        => |_, with| following(change, path, |path| with(path, mode));
+        => |_, with| following(Changes, path, |path| with(path, mode));
     fn [lchmod](path: Path, mode: mode_t) -> c_int, or_late missing()
-        => |same, _| on_link(change, path, same, |path| chmod(path, mode));
+        => |same, _| on_link(Changes, path, same, |path| chmod(path, mode));
     fn [fchmodat](at: c_int, path: Path, mode: mode_t, flags: c_int) -> c_int, or_late missing()
-        => |_, with| relative(change, at, path, flags, |path, flags| with(at, path, mode, flags));
+        => |_, with| relative(Changes, at, path, flags, |path, flags| with(at, path, mode, flags));
 
     fn [chown](path: Path, user: uid_t, group: gid_t) -> c_int, or raw!(SYS_fchownat, AT_FDCWD, path, user, group, 0)
-        => |_, with| following(change_owner, path, |path| with(path, user, group));
+        => |_, with| following(ChangesOwner, path, |path| with(path, user, group));
     fn [lchown](path: Path, user: uid_t, group: gid_t) -> c_int,
         or raw!(SYS_fchownat, AT_FDCWD, path, user, group, AT_SYMLINK_NOFOLLOW)
-        => |same, _| on_link(change_owner, path, same, |path| chown(path, user, group));
+        => |same, _| on_link(ChangesOwner, path, same, |path| chown(path, user, group));
     fn [fchownat](at: c_int, path: Path, user: uid_t, group: gid_t, flags: c_int) -> c_int, or_call libc::SYS_fchownat
-        => |_, with| relative(change_owner, at, path, flags, |path, flags| with(at, path, user, group, flags));
+        => |_, with| relative(ChangesOwner, at, path, flags, |path, flags| with(at, path, user, group, flags));
 
     fn [truncate, truncate64](path: Path, len: off_t) -> c_int, or_call libc::SYS_truncate
-        => |_, with| following(attributes::truncate, path, |path| with(path, len));
+        => |_, with| following(Truncates, path, |path| with(path, len));
 
     fn [utime, utimes](path: Path, times: Any) -> c_int,
-        or_late missing() => |_, with| following(change, path, |path| with(path, times));
+        or_late missing() => |_, with| following(Changes, path, |path| with(path, times));
     fn [lutimes](path: Path, times: Any) -> c_int,
-        or_late missing() => |same, _| on_link(change, path, same, |path| utimes(path, times));
+        or_late missing() => |same, _| on_link(Changes, path, same, |path| utimes(path, times));
     fn [utimensat](at: c_int, path: Path, times: Any, flags: c_int) -> c_int, or_late missing()
-        => |_, with| relative(change, at, path, flags, |path, flags| with(at, path, times, flags));
+        => |_, with| relative(Changes, at, path, flags, |path, flags| with(at, path, times, flags));
     fn [futimesat](at: c_int, path: Path, times: Any) -> c_int, or_late missing()
-        => |_, with| relative(change, at, path, 0, |path, _| with(at, path, times));
+        => |_, with| relative(Changes, at, path, 0, |path, _| with(at, path, times));
 
     fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize, or_call libc::SYS_getxattr
-        => |_, with| following(read, path, |path| with(path, key, out, size));
+        => |_, with| following(Reads, path, |path| with(path, key, out, size));
     fn [lgetxattr](path: Path, key: Any, out: Any, size: usize) -> isize, or_call libc::SYS_lgetxattr
-        => |same, _| on_link(read, path, same, |path| getxattr(path, key, out, size));
+        => |same, _| on_link(Reads, path, same, |path| getxattr(path, key, out, size));
     fn [listxattr](path: Path, out: Any, size: usize) -> isize, or_call libc::SYS_listxattr
-        => |_, with| following(read, path, |path| with(path, out, size));
+        => |_, with| following(Reads, path, |path| with(path, out, size));
     fn [llistxattr](path: Path, out: Any, size: usize) -> isize, or_call libc::SYS_llistxattr
-        => |same, _| on_link(read, path, same, |path| listxattr(path, out, size));
+        => |same, _| on_link(Reads, path, same, |path| listxattr(path, out, size));
     fn [setxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int, or_call libc::SYS_setxattr
-        => |_, with| following(change, path, |path| with(path, key, value, size, flags));
+        => |_, with| following(Changes, path, |path| with(path, key, value, size, flags));
     fn [lsetxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int, or_call libc::SYS_lsetxattr
-        => |same, _| on_link(change, path, same, |path| setxattr(path, key, value, size, flags));
+        => |same, _| on_link(Changes, path, same, |path| setxattr(path, key, value, size, flags));
     fn [removexattr](path: Path, key: Any) -> c_int, or_call libc::SYS_removexattr
-        => |_, with| following(change, path, |path| with(path, key));
+        => |_, with| following(Changes, path, |path| with(path, key));
     fn [lremovexattr](path: Path, key: Any) -> c_int, or_call libc::SYS_lremovexattr
-        => |same, _| on_link(change, path, same, |path| removexattr(path, key));
+        => |same, _| on_link(Changes, path, same, |path| removexattr(path, key));
 }
 
-/// One of the functions of [`attributes`].
-trait Logic: FnOnce(Name, bool, Native, OnFile) -> Result<isize> {}
-impl<F: FnOnce(Name, bool, Native, OnFile) -> Result<isize>> Logic for F {}
+fn effect_of_access(mode: c_int) -> Effect {
+    if mode & libc::W_OK == 0 { Reads } else { AsksToWrite }
+}
 
 /// `int` or `ssize_t`.
 trait Number: Returned + Default + TryFrom<isize> + TryInto<isize> {}
@@ -73,41 +73,30 @@ impl Number for c_int {}
 impl Number for isize {}
 
 #[inline]
-fn run<T: Number>(
-    logic: impl Logic,
-    name: Name,
-    follows: bool,
-    native: impl Fn() -> T,
-    on_file: impl Fn(Path) -> T,
-) -> T {
+fn run<T: Number>(effect: Effect, name: Name, follows: bool, native: impl Fn() -> T, on_file: impl Fn(Path) -> T) -> T {
     let widen = |result: T| check(result).map(|value| value.try_into().unwrap_or(0));
     answer(|| {
-        let result = logic(name, follows, &|| widen(native()), &|path: &CStr| widen(on_file(path.as_ptr())));
+        let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
+        let result = PathCall { effect, name, follows, native: &|| widen(native()), on_file }.run();
         result.map(|value| T::try_from(value).unwrap_or_default())
     })
 }
 
 #[inline]
-unsafe fn following<T: Number>(logic: impl Logic, path: Path, next: impl Fn(Path) -> T) -> T {
+unsafe fn following<T: Number>(effect: Effect, path: Path, next: impl Fn(Path) -> T) -> T {
     // SAFETY: the caller passed a path.
-    run(logic, unsafe { name(AT_FDCWD, path) }, true, || next(path), &next)
+    run(effect, unsafe { name(AT_FDCWD, path) }, true, || next(path), &next)
 }
 
 #[inline]
-unsafe fn on_link<T: Number>(logic: impl Logic, path: Path, native: impl Fn() -> T, on_file: impl Fn(Path) -> T) -> T {
+unsafe fn on_link<T: Number>(effect: Effect, path: Path, native: impl Fn() -> T, on_file: impl Fn(Path) -> T) -> T {
     // SAFETY: as above.
-    run(logic, unsafe { name(AT_FDCWD, path) }, false, native, on_file)
+    run(effect, unsafe { name(AT_FDCWD, path) }, false, native, on_file)
 }
 
 #[inline]
-unsafe fn relative(
-    logic: impl Logic,
-    at: c_int,
-    path: Path,
-    flags: c_int,
-    next: impl Fn(Path, c_int) -> c_int,
-) -> c_int {
+unsafe fn relative(effect: Effect, at: c_int, path: Path, flags: c_int, next: impl Fn(Path, c_int) -> c_int) -> c_int {
     let on_file = |path| next(path, flags & !AT_SYMLINK_NOFOLLOW);
     // SAFETY: the caller passed a path, or null.
-    run(logic, unsafe { name(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, || next(path, flags), on_file)
+    run(effect, unsafe { name(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, || next(path, flags), on_file)
 }

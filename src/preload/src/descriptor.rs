@@ -3,13 +3,17 @@
 //! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives
 //! as a fixed one would.
 
-use crate::convert::{check, fd, missing};
+use crate::convert::{answer, check, fd, missing};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use rustix::process::{Resource, getrlimit};
 use spill::calls::attributes::change_owner_of_open;
 use spill::calls::descriptor::{self as logic, note_use_by_libc};
-use spill::calls::{Descriptor, pass};
+use spill::calls::{Descriptor, pass, pass_change};
+
+/// The requests that `chattr` makes.
+const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
+const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 
 hooks! {
     fn [close](file: c_int) -> c_int, or_call libc::SYS_close => |same, _| logic::close(fd(file), same);
@@ -33,21 +37,24 @@ hooks! {
             _ => pass(fd(file), same),
         };
     fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int,
-        or_call libc::SYS_ioctl => |same, _| pass(fd(file), same);
+        or_call libc::SYS_ioctl => |same, _| match request as u32 {
+            FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, same),
+            _ => pass(fd(file), same),
+        };
 
     fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| locking(file, same);
     fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int,
         or_late missing() => |same, _| locking(file, same);
 
-    fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| pass(fd(file), same);
+    fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| changing(file, same);
     fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown
-        => |same, _| change_owner_of_open(fd(file), || check(same())).unwrap_or(-1);
+        => |same, _| answer(|| change_owner_of_open(fd(file), || check(same())));
     fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int,
-        or_late missing() => |same, _| pass(fd(file), same);
+        or_late missing() => |same, _| changing(file, same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int,
-        or_call libc::SYS_fsetxattr => |same, _| pass(fd(file), same);
+        or_call libc::SYS_fsetxattr => |same, _| changing(file, same);
     fn [fremovexattr](file: c_int, key: *const c_char) -> c_int,
-        or_call libc::SYS_fremovexattr => |same, _| pass(fd(file), same);
+        or_call libc::SYS_fremovexattr => |same, _| changing(file, same);
 
     fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize,
         or_call libc::SYS_sendmsg => |same, _| {
@@ -90,6 +97,12 @@ unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c
     let descriptor = |number| unsafe { fd(number) };
     logic::duplicate(descriptor(file), onto.map(descriptor), || check(native()).map(descriptor))
         .map_or(-1, Descriptor::number)
+}
+
+#[inline]
+unsafe fn changing(file: c_int, native: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller passed a descriptor.
+    answer(|| pass_change(unsafe { fd(file) }, || check(native())))
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use super::request::{Attach, access_flags};
 use crate::format::{KeeperId, MemfdId, MemfdName, Spilled, Usage};
 use crate::keeper::client::{self, Handover};
 use crate::keeper::{self, KeeperDir, Obstacle, Verb};
-use crate::shm::{self, Link};
+use crate::shm::{self, Link, room};
 use crate::{Errno, Result, sys};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
@@ -17,8 +17,12 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
     let file =
         if found.is_reference { sys::reopen(sys::out_of_the_way(found.fd)?, access_flags(flags))? } else { found.fd };
     let is_kept_here = found.keepers_user.is_some_and(|user| keeper::is_in_this_container(memfd.keeper, user));
-    if !is_kept_here && !flags.contains(OFlags::PATH) && !found.usage.contains(Usage::DIES_WITH_CREATOR) {
-        let _ = with_retries(|| share(memfd, file.as_fd()));
+    if !is_kept_here
+        && !flags.contains(OFlags::PATH)
+        && !found.usage.contains(Usage::DIES_WITH_CREATOR)
+        && let Err(obstacle) = with_retries(|| share(memfd, file.as_fd()))
+    {
+        return Ok(Attach::Borrowed(file, obstacle));
     }
     Ok(Attach::Opened(file))
 }
@@ -26,11 +30,23 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
 /// Has this container's keeper hold another's memfd too.
 #[inline(never)]
 fn share(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
+    let home = KeeperDir(memfd.keeper);
+    // It may be with an earlier keeper of ours, which is full.
+    let mut is_shared = false;
+    home.any_sharer(&mut |sharer| {
+        is_shared = keeper::is_in_this_container(sharer.0, sys::user()) && sharer.has(memfd.id) && !sharer.is_dead();
+        is_shared
+    });
+    if is_shared {
+        return Ok(());
+    }
+    // A keeper needs a folder in /dev/shm.
+    room::in_shm()?;
     let handover = Handover::begin()?;
     if handover.dir.has(memfd.id) {
         return Ok(());
     }
-    KeeperDir(memfd.keeper).add_sharer(handover.dir)?;
+    home.add_sharer(handover.dir)?;
     handover.offer(Verb::Share(memfd.keeper), memfd.id, file)?;
     handover.confirm()
 }

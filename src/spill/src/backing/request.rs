@@ -26,6 +26,8 @@ pub struct Request<'a> {
 pub enum Attach {
     /// A descriptor of it.
     Opened(OwnedFd),
+    /// A descriptor of another container's segment. This container cannot keep its name alive, for this reason.
+    Borrowed(OwnedFd, Obstacle),
     /// There is proof that it no longer exists.
     Gone,
 }

@@ -9,86 +9,122 @@ use crate::moving::name_locks;
 use crate::shm::descriptors::{self, births::ALL_DESCRIPTORS};
 use crate::shm::{InShm, Link, Name};
 use crate::sys::Descriptor;
-use crate::{Result, sys};
+use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
 use rustix::fs::OFlags;
 
-/// The call, on the program's own path.
-pub type Native<'a> = &'a dyn Fn() -> Result<isize>;
-/// The same call on another path, following its links.
-pub type OnFile<'a> = &'a dyn Fn(&CStr) -> Result<isize>;
-
-/// A call that only reads. `follows` is whether it follows a link at the end of its path.
-#[inline]
-pub fn read(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
-    act(name, spelling::locate(name), follows, native, on_file)
+/// What a call does to its file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing.
+    Reads,
+    /// Nothing, but it asks whether the file could be written.
+    AsksToWrite,
+    /// It changes the mode, the times or the attributes.
+    Changes,
+    /// It changes the owner.
+    ChangesOwner,
+    /// It changes the size.
+    Truncates,
 }
 
-/// A call that changes the file.
-#[inline]
-pub fn change(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
-    if spelling::descriptor_number(name).is_some() {
-        return if descriptors::any_ever() { ALL_DESCRIPTORS.pass(native) } else { native() };
-    }
-    // One that would change our link would report success, so every path is looked at.
-    match spelling::locate(name).or_else(|| (!follows).then(|| spelling::locate_link(name))?) {
-        Some(inside) => name_locks::changing(&[links::key_of(inside, follows)], || {
-            act(name, Some(inside), follows, native, on_file)
-        }),
-        None => act(name, None, follows, native, on_file),
-    }
+/// One such call.
+pub struct PathCall<'a> {
+    /// What it does.
+    pub effect: Effect,
+    /// The program's path.
+    pub name: Name<'a>,
+    /// Whether it follows a link at the end of that path.
+    pub follows: bool,
+    /// Makes the call as the program did.
+    pub native: &'a dyn Fn() -> Result<isize>,
+    /// Makes the same call on another path, and follows its links.
+    pub on_file: &'a dyn Fn(&CStr) -> Result<isize>,
 }
 
-/// `truncate`.
-#[inline]
-pub fn truncate(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
-    match spelling::locate(name) {
-        Some(inside) => name_locks::changing_interruptibly(&[links::key_of(inside, follows)], || {
-            act(name, Some(inside), follows, native, on_file)
-        }),
-        None => change(name, follows, native, on_file),
+impl PathCall<'_> {
+    /// Makes the call on the file that its path stands for.
+    #[inline]
+    pub fn run(&self) -> Result<isize> {
+        let name = self.name;
+        if self.effect == Effect::Reads {
+            return self.read(spelling::locate(name));
+        } else if spelling::descriptor_number(name).is_some() {
+            return self.change_descriptor();
+        }
+        // The kernel would act on our link, or pass the name's mount by, and report success. So any path is examined.
+        match spelling::locate(name) {
+            Some(inside) => self.change(inside),
+            None if self.follows => {
+                links::follow(name, &mut |inside| Some(self.change(inside))).unwrap_or_else(self.native)
+            }
+            None => spelling::locate_link(name).map_or_else(self.native, |inside| self.change(inside)),
+        }
     }
-}
 
-/// `chown`.
-#[inline]
-pub fn change_owner(name: Name, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
-    let give_names = |name: Name| {
-        let file = sys::open_reference(name.at, name.path);
-        backing::give_names_to_owner(file.as_ref().map_or(name.at, AsFd::as_fd));
-    };
-    let changed = change(name, follows, native, &|path| on_file(path).inspect(|_| give_names(Name::new(path))));
-    if changed.is_ok() && spelling::descriptor_number(name).is_some() {
-        give_names(name);
+    #[inline]
+    fn read(&self, inside: Option<InShm>) -> Result<isize> {
+        inside.and_then(|name| self.act_if_spilled(name)).unwrap_or_else(|| match (self.native)() {
+            Err(errno) if self.follows && links::may_have_hit_ours(self.name, errno) => {
+                links::follow(self.name, &mut |name| self.act_if_spilled(name)).unwrap_or(Err(errno))
+            }
+            done => done,
+        })
     }
-    changed
+
+    #[inline(never)]
+    fn change(&self, name: InShm) -> Result<isize> {
+        let act = || {
+            let through_links = || self.follows.then(|| links::follow(*name, &mut |name| self.act_if_spilled(name)))?;
+            self.act_if_spilled(name).or_else(through_links).unwrap_or_else(self.native)
+        };
+        match self.effect {
+            Effect::Reads | Effect::AsksToWrite => act(),
+            Effect::Truncates => name_locks::changing_interruptibly(&[links::key_of(name, self.follows)], act),
+            Effect::Changes | Effect::ChangesOwner => name_locks::changing(&[links::key_of(name, self.follows)], act),
+        }
+    }
+
+    /// For a path such as `/proc/self/fd/3`, or an empty one.
+    #[inline(never)]
+    fn change_descriptor(&self) -> Result<isize> {
+        if spelling::is_read_only_descriptor(self.name) {
+            return Err(Errno::ROFS);
+        }
+        let changed = if descriptors::any_ever() { ALL_DESCRIPTORS.pass(self.native) } else { (self.native)() };
+        changed.inspect(|_| self.give_names_to_owner(self.name))
+    }
+
+    fn give_names_to_owner(&self, file: Name) {
+        if self.effect == Effect::ChangesOwner {
+            let reference = sys::open_reference(file.at, file.path);
+            backing::give_names_to_owner(reference.as_ref().map_or(file.at, AsFd::as_fd));
+        }
+    }
+
+    /// `None` if the name has not spilled, or its memory is out of reach.
+    #[inline(never)]
+    fn act_if_spilled(&self, name: InShm) -> Option<Result<isize>> {
+        for _ in 0..links::MAX_LOOKS {
+            let link = Link::read(name).and_then(|_| Link::at(name))?;
+            if self.effect != Effect::Reads && name.is_read_only() {
+                return Some(Err(Errno::ROFS));
+            }
+            let act = |path: &CStr| Some((self.on_file)(path).inspect(|_| self.give_names_to_owner(Name::new(path))));
+            match (backing::attach(&link, OFlags::PATH), link.target()) {
+                (Ok(Attach::Opened(_)), Target::File { .. }) if !sys::has_proc() => return act(link.text.c_str()),
+                (Ok(Attach::Opened(reference)), _) => return act(sys::proc_path(reference.as_fd()).c_str()),
+                _ if link.is_at(name) => break,
+                _ => {}
+            }
+        }
+        None
+    }
 }
 
 /// `fchown`.
 #[inline]
 pub fn change_owner_of_open<T>(fd: Descriptor, native: impl FnOnce() -> Result<T>) -> Result<T> {
-    descriptors::pass(fd, native).inspect(|_| backing::give_names_to_owner(fd.as_fd()))
-}
-
-#[inline]
-fn act(name: Name, inside: Option<InShm>, follows: bool, native: Native, on_file: OnFile) -> Result<isize> {
-    inside.and_then(|name| act_if_spilled(name, on_file)).unwrap_or_else(|| match native() {
-        Err(errno) if follows && links::may_have_hit_ours(name, errno) => {
-            links::follow(name, &mut |name| act_if_spilled(name, on_file)).unwrap_or(Err(errno))
-        }
-        done => done,
-    })
-}
-
-/// `None` if the name has not spilled, or its memory is out of reach.
-#[inline(never)]
-fn act_if_spilled(name: InShm, on_file: OnFile) -> Option<Result<isize>> {
-    let link = Link::read(name).and_then(|_| Link::at(name))?;
-    match (backing::attach(&link, OFlags::PATH), link.target()) {
-        (Ok(Attach::Opened(_)), Target::File { .. }) if !sys::has_proc() => Some(on_file(link.text.c_str())),
-        (Ok(Attach::Opened(reference)), _) => Some(on_file(sys::proc_path(reference.as_fd()).c_str())),
-        _ if !link.is_at(name) => act_if_spilled(name, on_file),
-        _ => None,
-    }
+    descriptors::pass_change(fd, native).inspect(|_| backing::give_names_to_owner(fd.as_fd()))
 }

@@ -32,6 +32,12 @@ pub fn creates(flags: OFlags) -> bool {
     flags & (OFlags::CREATE | OFlags::PATH) == OFlags::CREATE
 }
 
+/// Whether an open can change the file. `O_PATH` makes the kernel ignore the other flags.
+#[inline]
+pub fn writes(flags: OFlags) -> bool {
+    flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) && !flags.contains(OFlags::PATH)
+}
+
 /// Whether a new file could be a listed one, by the last part of its path.
 #[inline]
 pub fn may_be_listed(name: Name, created_by: CreatedBy) -> bool {

@@ -5,14 +5,16 @@ use crate::format::Target;
 use crate::moving::name_locks::NameKey;
 use crate::process::settings;
 use crate::shm::{self, InShm, Link, Name};
-use crate::sys::LongPath;
 use crate::sys::text::split_path;
+use crate::sys::{self, LongPath};
 use crate::{Errno, Result, backing};
 use core::ffi::CStr;
 use rustix::fs;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+/// How often a link is read again because it has been replaced meanwhile.
+pub(super) const MAX_LOOKS: usize = 16;
 
 /// `readlink`, into `room` bytes. It refuses our links even if their memory is lost or out of reach: `mv`,
 /// `tar` and `rsync` would otherwise take the link for the file, and report success.
@@ -58,8 +60,9 @@ pub(super) fn may_have_hit_ours(name: Name, errno: Errno) -> bool {
 }
 
 /// Whether a path ends in a symbolic link, of anybody's.
+#[inline(never)]
 pub(super) fn is_link(name: Name) -> bool {
-    fs::readlinkat_raw(name.at, name.path, &mut [0][..]).is_ok()
+    name.lstat().is_ok_and(|entry| sys::is_link(&entry))
 }
 
 /// The name that a change of `name` acts on.

@@ -28,7 +28,7 @@ pub mod temporary;
 pub mod walk;
 
 pub use crate::shm::Name;
-pub use crate::shm::descriptors::pass;
+pub use crate::shm::descriptors::{pass, pass_change};
 pub use crate::sys::{Descriptor, system_call};
 
 /// Whether the C library is musl, some of whose constants differ.

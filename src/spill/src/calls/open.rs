@@ -3,7 +3,7 @@
 pub use super::opening::Native;
 pub use crate::shm::path_of_shm_open;
 
-use super::creation::{self, Plan, creates};
+use super::creation::{self, Plan, creates, writes};
 use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
 use super::{adoption, links, space, spelling};
@@ -71,6 +71,9 @@ fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcom
 /// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.
 #[inline]
 fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outcome {
+    if let Some(errno) = refusal_by_mount(name, flags) {
+        return Outcome::Done(Err(errno));
+    }
     let at = adoption::is_worth_a_look(name, flags).then(Moment::now);
     let opens_link = flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW;
     match (native(flags), at) {
@@ -81,6 +84,18 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
         (Err(errno), _) if links::may_have_hit_ours(name, errno) => open_through_links(name, flags, mode, errno),
         (Err(errno), _) => Outcome::Done(Err(errno)),
     }
+}
+
+/// The kernel would follow a link to a spilled file and truncate that, whatever mount the name is on.
+#[inline]
+pub(super) fn refusal_by_mount(name: Name, flags: OFlags) -> Option<Errno> {
+    let follows =
+        !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+    let is_refused = writes(flags)
+        && follows
+        && (spelling::is_read_only_descriptor(name)
+            || links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true));
+    is_refused.then_some(Errno::ROFS)
 }
 
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.

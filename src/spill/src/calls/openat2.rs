@@ -64,6 +64,7 @@ fn open_in_shm(
 
 #[inline(never)]
 fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor> {
+    open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
     let (at, fd) = (Moment::now(), Descriptor::from(native(flags)?));
     if adoption::is_worth_a_look(name, flags)
         && let Some(landing) = &adoption::look(fd.as_fd())

@@ -1,6 +1,6 @@
 //! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
 
-use super::creation::{Plan, creates, hand_over, record};
+use super::creation::{Plan, creates, hand_over, record, writes};
 use super::spelling;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
@@ -158,14 +158,22 @@ impl Opening<'_> {
 
     #[inline(never)]
     fn follow(&mut self, link: &Link) -> Outcome {
+        let is_read_only = self.name.is_read_only();
         let attached = if creates(self.flags) && self.flags.contains(OFlags::EXCL) {
             if backing::is_gone(link) { Ok(Attach::Gone) } else { Err(Errno::EXIST) }
+        } else if is_read_only && writes(self.flags) {
+            Err(Errno::ROFS)
         } else if creates(self.flags) && is_protected(self.name, link.owner) && !backing::is_gone(link) {
             Err(Errno::ACCESS)
         } else {
             backing::attach(link, self.flags)
         };
         let backing = if matches!(link.target(), Target::File { .. }) { Facts::SPILL_FILE } else { Facts::MEMFD };
+        let give = |fd| {
+            let mut opened = self.plan.opened;
+            opened.facts |= if is_read_only { backing | Facts::READ_ONLY_MOUNT } else { backing };
+            Outcome::Done(hand_over(self.name, fd, self.flags, opened))
+        };
         match attached {
             // A spill file can move on, too.
             Ok(Attach::Opened(fd))
@@ -173,9 +181,10 @@ impl Opening<'_> {
             {
                 Outcome::Again
             }
-            Ok(Attach::Opened(fd)) => {
-                let opened = Opened { facts: self.plan.opened.facts | backing, ..self.plan.opened };
-                Outcome::Done(hand_over(self.name, fd, self.flags, opened))
+            Ok(Attach::Opened(fd)) => give(fd),
+            Ok(Attach::Borrowed(fd, obstacle)) => {
+                advice::cannot_keep_alive(self.name, obstacle);
+                give(fd)
             }
             Ok(Attach::Gone) | Err(Errno::NOENT) if !link.is_at(self.name) => Outcome::Again,
             Ok(Attach::Gone) => self.remove_dead(link),

@@ -3,7 +3,7 @@
 //! Asking the kernel about each path would slow every program down. Few ever work in `/dev/shm`, open a
 //! folder there or reach it through a link, so only those that have been seen to do so pay.
 
-use crate::shm::{self, InShm, Link, Name};
+use crate::shm::{self, InShm, Link, Name, descriptors};
 use crate::sys;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use rustix::fs::CWD;
@@ -71,6 +71,11 @@ pub(super) fn locate_if(is_worth_it: bool, name: Name) -> Option<InShm> {
 /// Locates a name that is one of our links, whatever its spelling.
 pub(super) fn locate_link(name: Name) -> Option<InShm> {
     Link::locate(name).inspect(|&found| note_found(name, found))
+}
+
+/// Whether a path stands for a descriptor of a spilled file that was opened through a read-only mount.
+pub(super) fn is_read_only_descriptor(name: Name) -> bool {
+    descriptor_number(name).and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
 }
 
 /// The descriptor that a path such as `/proc/self/fd/3` stands for, or that an empty path does.

@@ -12,9 +12,6 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 
-/// A name can be replaced between any two looks, but hardly this often in a row.
-const MAX_LOOKS: usize = 16;
-
 /// `struct stat` or `struct statx`.
 pub trait Answer: Copy {
     /// Asks the kernel.
@@ -145,11 +142,13 @@ fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
 /// Describes the file behind one of our links. A link whose memory is out of reach has no answer.
 #[inline(never)]
 pub(super) fn of_spilled<A: Answer>(name: InShm) -> Option<A> {
-    for _ in 0..MAX_LOOKS {
+    for _ in 0..links::MAX_LOOKS {
         let link = Link::read(name)?;
         // The kernel cannot follow a link into the `/proc` of another user or container.
         let ask_keeper = |_| match backing::attach(&link, OFlags::PATH)? {
-            Attach::Opened(reference) => A::ask(Name { at: reference.as_fd(), path: c"" }, AtFlags::EMPTY_PATH),
+            Attach::Opened(reference) | Attach::Borrowed(reference, _) => {
+                A::ask(Name { at: reference.as_fd(), path: c"" }, AtFlags::EMPTY_PATH)
+            }
             Attach::Gone => Err(Errno::NOENT),
         };
         match A::ask(Name::new(link.text.c_str()), AtFlags::empty()).or_else(ask_keeper) {

@@ -33,6 +33,7 @@ pub fn fopen<S: Stream>(
     native_open: open::Native,
 ) -> Result<S> {
     let Some(flags) = flags_of(mode.to_bytes()) else { return native() };
+    open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
     // `fdopen` would ignore a character set.
     let may_wrap = !mode.to_bytes().contains(&b',');
     if !may_wrap || open::locate(name, flags).is_none() {
@@ -59,6 +60,12 @@ pub fn freopen<S: Stream>(
     close: &dyn Fn(Descriptor),
 ) -> Result<S> {
     let (at, flags) = (Moment::now(), flags_of(mode.to_bytes()).unwrap_or(OFlags::empty()));
+    let through_proc = sys::proc_path(old.as_fd());
+    if let Some(errno) = open::refusal_by_mount(name.unwrap_or(Name::new(through_proc.c_str())), flags) {
+        // A failed `freopen` closes the stream, and it fails on an empty path.
+        let _ = descriptor::close(old, || native(Some(c""), mode));
+        return Err(errno);
+    }
     let is_special = |name: Name| fs::stat(name.path).is_ok_and(|file| !sys::is_regular(&file));
     let in_shm = name.filter(|&name| open::locate(name, flags).is_some() && !is_special(name));
     // Truncating is left to glibc, which flushes the stream first. It may be on this same file.

@@ -54,6 +54,18 @@ pub fn failed_attach(name: InShm, link: &Link, errno: Errno) {
     }
 }
 
+/// A name has been opened that only other containers keep alive.
+pub fn cannot_keep_alive(name: InShm, obstacle: Obstacle) {
+    let limit = "lasts only as long as the other containers that use it, and a segment that is made anew under that name \
+                 will not be this one";
+    match obstacle {
+        Obstacle::System(Errno::ROFS) => {
+            warning_once!("{name} {limit}. To keep it alive from here, mount /dev/shm writable")
+        }
+        _ => warning_once!("{name} {limit}: {obstacle}"),
+    }
+}
+
 /// No name can be made in `/dev/shm`.
 pub fn unusable_shm(_: InShm, errno: Errno) {
     warning_once!("segments need their names in /dev/shm ({}): mount a writable tmpfs of any size there", Why(errno));

@@ -77,7 +77,7 @@ pub fn named_segments() -> Vec<NamedSegment> {
         let attached = if is_stopped { Err(Errno::AGAIN) } else { backing::attach(&link, OFlags::PATH) };
         stopped.extend(keeper.filter(|_| matches!(attached, Err(Errno::TIMEDOUT))));
         let (state, reference) = match attached {
-            Ok(Attach::Opened(reference)) => (State::Live, Some(reference)),
+            Ok(Attach::Opened(reference) | Attach::Borrowed(reference, _)) => (State::Live, Some(reference)),
             Ok(Attach::Gone) => (State::Dead, None),
             Err(_) => (State::Unreachable, None),
         };

@@ -93,6 +93,18 @@ impl InShm<'_> {
         self.depth
     }
 
+    /// Whether it was reached through a read-only mount. The kernel would then refuse to change a native file, but it
+    /// knows nothing of that mount when it is given a spilled one.
+    #[inline(never)]
+    pub fn is_read_only(self) -> bool {
+        let folder = self.split().0;
+        let mount = sys::with_path(&[folder, b"."], |path| match folder.starts_with(b"/") {
+            true => fs::statfs(path),
+            false => fs::fstatfs(sys::open_reference(self.at, path)?),
+        });
+        mount.is_ok_and(|mount| mount.f_flags as u64 & libc::ST_RDONLY != 0)
+    }
+
     /// Shows `work` its path from `/dev/shm`, which is what globs are matched against.
     #[inline(never)]
     pub fn with_inner_path<T>(self, work: impl FnOnce(&[u8]) -> T) -> T {

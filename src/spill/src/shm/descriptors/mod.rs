@@ -55,6 +55,8 @@ bitflags::bitflags! {
         const LINKABLE = 1 << 12;
         /// `SHMSPILL_NAMES` excludes its name, or that is a semaphore's.
         const EXCLUDED = 1 << 13;
+        /// Its file has spilled, and its name was reached through a read-only mount.
+        const READ_ONLY_MOUNT = 1 << 14;
     }
 }
 
@@ -162,6 +164,11 @@ pub fn get(fd: Descriptor) -> Option<&'static Record> {
     RECORDS.get(fd)
 }
 
+/// The descriptor with this number, if it has a record.
+pub fn find(number: i32) -> Option<Descriptor> {
+    RECORDS.find(number)
+}
+
 /// Whether this process has ever made a record.
 #[inline]
 pub fn any_ever() -> bool {
@@ -186,6 +193,20 @@ pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
         None => call(),
         Some(record) => record.gate.pass(call),
     }
+}
+
+/// Makes a call that changes the metadata of a descriptor's file.
+#[inline]
+pub fn pass_change<T>(fd: Descriptor, call: impl FnOnce() -> crate::Result<T>) -> crate::Result<T> {
+    if is_on_read_only_mount(fd) { Err(crate::Errno::ROFS) } else { pass(fd, call) }
+}
+
+/// Whether this is a spilled file that was opened through a read-only mount.
+#[inline]
+pub fn is_on_read_only_mount(fd: Descriptor) -> bool {
+    get(fd).is_some_and(|record| {
+        record.facts().contains(Facts::READ_ONLY_MOUNT) && rustix::fs::fstat(fd).is_ok_and(|file| record.is_of(&file))
+    })
 }
 
 /// Makes a call that takes or ends a lock. It may wait for hours and be left by `longjmp`, so it passes no gate.
