@@ -70,8 +70,24 @@ impl KeeperDir {
         path.append(format_args!("/{}", sharer.0));
         match fs::mknodat(CWD, path.c_str(), FileType::RegularFile, Mode::RUSR, 0) {
             Err(Errno::EXIST) => touch(path.c_str()),
-            made => made,
+            made => made.inspect(|()| _ = self.remove_dead_sharers()),
         }
+    }
+
+    /// Removes the folders of sharers that were killed with their containers. Returns whether any sharer is left.
+    #[inline(never)]
+    pub(super) fn remove_dead_sharers(self) -> bool {
+        let mut is_any_left = false;
+        let _ = sys::list(CWD, self.inner_path(SHARERS).c_str(), &mut |sharers, entry, _| {
+            let Some(sharer) = KeeperId::parse(entry.to_bytes()).map(Self) else { return };
+            sharer.remove_if_abandoned(&mut || true);
+            if sharer.owner() == Err(Errno::CONNREFUSED) {
+                let _ = fs::unlinkat(sharers, entry, AtFlags::empty());
+            } else {
+                is_any_left = true;
+            }
+        });
+        is_any_left
     }
 
     /// Whether `test` is true of one of the other keepers that have shared its segments. In doubt, it is.

@@ -35,6 +35,8 @@ const IDLE_EXIT: Duration = Duration::from_secs(3);
 const RETRY_LOCK: Duration = Duration::from_millis(50);
 /// Connections that have yet to say anything. Anybody can connect, so the oldest make way.
 const MAX_SILENT: usize = 256;
+/// How often the keeper checks on the keepers of other containers that share its segments.
+const CHECK_SHARERS: Duration = Duration::from_secs(2);
 
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn take_over_if_asked() {
@@ -58,6 +60,8 @@ struct Keeper {
     /// Until then its starter is about to hand one over, so it is not idle.
     has_had_segment: bool,
     is_dismissed: bool,
+    /// When to check on those keepers, if there may be any.
+    sharers_due: Option<Duration>,
     user: u32,
     /// Connections that have sent no request yet, by order of arrival.
     silent: BTreeMap<u64, OwnedFd>,
@@ -81,6 +85,7 @@ impl Keeper {
             step: Step::default(),
             has_had_segment: false,
             is_dismissed: false,
+            sharers_due: None,
             user: sys::user(),
             silent: BTreeMap::new(),
             publishing: BTreeMap::new(),
@@ -97,6 +102,7 @@ impl Keeper {
                 (!was_busy).then_some(last_busy + IDLE_EXIT),
                 (!self.store.orphans.is_empty()).then_some(now + RETRY_LOCK),
                 self.store.poll_due(),
+                self.sharers_due,
                 solitude.due,
                 self.shutdown.as_ref().and_then(Shutdown::due),
             ];
@@ -106,6 +112,9 @@ impl Keeper {
             now = sys::now();
             if self.store.poll_due().is_some_and(|due| now >= due) {
                 self.store.poll(now);
+            }
+            if self.sharers_due.is_some_and(|due| now >= due) {
+                self.sharers_due = self.dir.remove_dead_sharers().then_some(now + CHECK_SHARERS);
             }
             if !self.store.orphans.is_empty()
                 && let Ok(lock) = shm::Lock::take_if_free()
@@ -220,6 +229,8 @@ impl Keeper {
             |is_done, fd| Message { verb: if is_done { Verb::Done } else { Verb::Refused }, id }.send(&socket, fd);
         match (verb, fd, peer.or(sender)) {
             (Verb::Get, ..) => {
+                // The asker may be in another container, whose keeper will then share the segment.
+                self.sharers_due.get_or_insert(sys::now() + CHECK_SHARERS);
                 let held = self.store.get(id);
                 let _ = reply(held.is_some(), held);
             }
