@@ -56,7 +56,9 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
 #[inline]
 pub(super) fn locate(name: Name, flags: OFlags) -> Option<InShm> {
     let may_be_listed = creates(flags) && creation::may_be_listed(name, created_by(flags));
-    (!flags.contains(OFlags::DIRECTORY)).then(|| spelling::locate_if(may_be_listed, name))?
+    // Only a folder can be opened with a slash at the end.
+    let may_be_file = !flags.contains(OFlags::DIRECTORY) && !name.path.to_bytes().ends_with(b"/");
+    may_be_file.then(|| spelling::locate_if(may_be_listed, name))?
 }
 
 fn created_by(flags: OFlags) -> CreatedBy {

@@ -43,7 +43,7 @@ pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: Plan, native: Native) 
     (0..MAX_ROUNDS)
         .map(|_| opening.round())
         .find(|outcome| !matches!(outcome, Outcome::Again))
-        .unwrap_or(Outcome::Again)
+        .unwrap_or(Outcome::Done(Err(Errno::AGAIN)))
 }
 
 struct Opening<'a> {

@@ -1,5 +1,6 @@
 //! Named semaphores. They are glibc's wherever `/dev/shm` works, and otherwise files in the stand-in folder.
 
+use super::opening::MAX_ROUNDS;
 use super::stand_in::{StandIn, note_shm_works};
 use crate::sys::text::{Text, text};
 use crate::sys::{self, Origin, SharedPages};
@@ -41,7 +42,7 @@ pub fn open(
 
 fn open_or_create(name: &StandIn, flags: OFlags, mode: Mode, new: &dyn Fn() -> Result<Semaphore>) -> Result<OwnedFd> {
     let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-    loop {
+    for _ in 0..MAX_ROUNDS {
         match (!is_exclusive).then(|| name.open(OFlags::RDWR, Mode::empty())) {
             None | Some(Err(Errno::NOENT)) if flags.contains(OFlags::CREATE) => {}
             opened => return opened.unwrap_or(Err(Errno::NOENT)),
@@ -51,6 +52,7 @@ fn open_or_create(name: &StandIn, flags: OFlags, mode: Mode, new: &dyn Fn() -> R
             made => return made,
         }
     }
+    Err(Errno::AGAIN)
 }
 
 /// The file gets its name only when it is whole.

@@ -22,7 +22,8 @@ impl Lock {
         Self::take_within(Duration::ZERO)
     }
 
-    fn take_within(patience: Duration) -> Result<Self> {
+    /// Waits for the lock for this long.
+    pub fn take_within(patience: Duration) -> Result<Self> {
         let folder = sys::open_folder(CWD, PATH)?;
         let mut locked = Ok(());
         let is_answered = sys::wait_until(patience, || {

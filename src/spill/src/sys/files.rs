@@ -56,7 +56,10 @@ pub fn holes(file: &Stat) -> u64 {
 pub fn allocate(fd: BorrowedFd, start: u64, end: u64) -> Result<()> {
     let allocate = || fs::fallocate(fd, FallocateFlags::empty(), start, end - start);
     match allocate() {
-        Err(Errno::INTR) => super::without_signals(|| rustix::io::retry_on_intr(allocate)),
+        // With signals held back, only stopping the process interrupts it.
+        Err(Errno::INTR) => super::without_signals(|| {
+            (0..100).map(|_| allocate()).find(|result| *result != Err(Errno::INTR)).unwrap_or(Err(Errno::INTR))
+        }),
         other => other,
     }
 }

@@ -1,6 +1,6 @@
 //! Mappings of the first page of files: one for each file, however often it is opened.
 
-use super::{leak, page_size, pid, wait_until};
+use super::{leak, page_size, pid, wait_until, without_signals};
 use crate::{Errno, Result};
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use core::time::Duration;
@@ -10,6 +10,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// The square of this is about as many mappings as a process may have.
 const WIDTH: usize = 256;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Page {
@@ -32,13 +33,18 @@ impl SharedPages {
         Self { locked_by: AtomicU32::new(0), rows: [const { OnceRef::new() }; WIDTH] }
     }
 
-    fn find<T>(&self, wanted: impl Fn(&Page) -> bool, work: impl FnOnce(Option<&Page>) -> T) -> T {
+    /// Fails if another thread keeps the list for too long. No signal handler can interrupt the thread that has it.
+    fn find<T>(&self, wanted: impl Fn(&Page) -> bool, work: impl FnOnce(Option<&Page>) -> Result<T>) -> Result<T> {
         let pid = pid();
-        wait_until(Duration::MAX, || self.locked_by.swap(pid, SeqCst) != pid);
-        let mut pages = self.rows.iter().map_while(OnceRef::get).flatten();
-        let result = work(pages.find(|page| page.opens.load(SeqCst) > 0 && wanted(page)));
-        self.locked_by.store(0, SeqCst);
-        result
+        without_signals(|| {
+            if !wait_until(PATIENCE, || self.locked_by.swap(pid, SeqCst) != pid) {
+                return Err(Errno::AGAIN);
+            }
+            let mut pages = self.rows.iter().map_while(OnceRef::get).flatten();
+            let result = work(pages.find(|page| page.opens.load(SeqCst) > 0 && wanted(page)));
+            self.locked_by.store(0, SeqCst);
+            result
+        })
     }
 
     /// The address of the page of the file with this identity. It is mapped from `fd` if need be.
@@ -74,8 +80,8 @@ impl SharedPages {
                         // SAFETY: we mapped it, and never made a reference into it.
                         let _ = unsafe { mm::munmap(core::ptr::with_exposed_provenance_mut(address), page_size()) };
                     }
-                    found.is_some()
+                    Ok(found.is_some())
                 },
-            )
+            ) == Ok(true)
     }
 }
