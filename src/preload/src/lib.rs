@@ -31,6 +31,7 @@ mod stat;
 mod stream;
 mod syscall;
 mod variadic;
+mod wait;
 mod walk;
 
 #[used]
@@ -65,7 +66,7 @@ extern "C" fn at_load() {
             open::NEXT,
         ]);
         next::resolve(&[semaphore::NEXT, size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
-        next::resolve(&[spawn::JUMPS, syscall::JUMPS, variadic::NEXT, variadic::JUMPS]);
+        next::resolve(&[spawn::JUMPS, syscall::JUMPS, variadic::NEXT, variadic::JUMPS, wait::NEXT]);
         next::note_loaded();
         spawn::watch_forks();
     });

@@ -45,6 +45,7 @@
 //! | `HOLES` | The estimate for sparse files | Kept |
 //! | `COMPACTION`, `STALLS`, `WAITING`, `SWEEPING`, `UNCHECKED` | When costly work is next due | Kept |
 //! | `HAS_SWEPT`, `IS_CROWDED`, `POSITIONS` | How far sweeping has got | Kept |
+//! | `ADOPTS_NO_ORPHANS` | That `wait` need not pass over keepers | Cleared |
 //! | `HABITS`, `LAST_ELSEWHERE`, `HAS_IMPORTED_VLLM` | What the program has been seen to do | Kept |
 //! | `SHM_WORKS`, `DEVICE`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
 //! | `SETTINGS`, `LISTS_NAMES`, `HAS_FOLDERS` | The settings | Kept |

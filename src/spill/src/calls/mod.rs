@@ -25,6 +25,7 @@ mod stand_in;
 pub mod stat;
 pub mod stream;
 pub mod temporary;
+pub mod wait;
 pub mod walk;
 
 pub use crate::shm::Name;

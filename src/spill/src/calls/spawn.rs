@@ -1,9 +1,15 @@
 //! The calls that start a child.
 
-pub use crate::shm::descriptors::births::{after, before, in_child};
+pub use crate::shm::descriptors::births::{after, before};
 
 use crate::shm::descriptors;
 use crate::shm::descriptors::births::{self, ALL_DESCRIPTORS, SHELLS};
+
+/// To be called in a child of `fork`.
+pub extern "C" fn in_child() {
+    births::in_child();
+    super::wait::forget_role();
+}
 
 /// `posix_spawn` and `popen`.
 pub fn spawn<T>(native: impl FnOnce() -> T) -> T {

@@ -41,6 +41,11 @@ pub fn has_threads() -> bool {
     !fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3)
 }
 
+/// Whether this process has asked to be given its descendants' orphans.
+pub fn is_subreaper() -> bool {
+    rustix::process::child_subreaper().is_ok_and(|answer| answer.is_some())
+}
+
 /// The name of a process, and the digits of its start time, unless it has ended.
 pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
     let (path, mut found): (Text<32>, _) = (text!("/proc/{pid}/stat"), None);
