@@ -178,6 +178,11 @@ impl KeeperDir {
         Ok(sys::peer(&self.connect()?.0)?.map_or(0, |peer| peer.pid))
     }
 
+    /// Whether new segments would still come to it.
+    pub(super) fn takes_segments(self) -> bool {
+        signpost::read(self.0.scope) == Some(self.0) && fs::lstat(self.inner_path(PUT).c_str()).is_ok()
+    }
+
     /// Sends new segments elsewhere. The keeper serves those it has, and then leaves.
     pub(super) fn retire(self) {
         let _ = fs::unlink(self.inner_path(PUT).c_str());

@@ -3,6 +3,7 @@
 mod events;
 mod inheritance;
 mod orphans;
+mod parent;
 mod polling;
 mod processes;
 mod shutdown;
@@ -96,6 +97,7 @@ impl Keeper {
     fn serve(mut self) {
         let mut now = sys::now();
         let (mut last_busy, mut solitude) = (now, Solitude::new());
+        let mut zombie = None;
         while !self.is_dismissed && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
             let alarms = [
@@ -126,6 +128,9 @@ impl Keeper {
             }
             if was_busy || !self.store.is_empty() {
                 last_busy = now;
+            } else if now >= last_busy + IDLE_EXIT && self.dir.takes_segments() {
+                zombie = parent::unreaped_keeper(zombie);
+                last_busy = zombie.map_or(last_busy, |_| now);
             }
         }
         self.leave();

@@ -3,6 +3,7 @@
 //! A container that has its own `/dev/shm` but the host's pids, as Apptainer's `--contain` makes, does not
 //! take its keeper with it. The names would die with the mount, so the keeper leaves. Any doubt keeps it.
 
+use super::parent;
 use super::processes::{self, State};
 use crate::sys::text::{Text, contains, text};
 use crate::{Errno, Result, sys};
@@ -29,7 +30,7 @@ impl Solitude {
         if self.due.is_none_or(|due| now < due) {
             return false;
         }
-        let witness = find_witness(self.witness);
+        let witness = if parent::is_bwrap() { parent::other_child(self.witness) } else { find_witness(self.witness) };
         // A keeper never outlives the first process of its pid namespace.
         self.due = (witness != Ok(Some(1))).then_some(now + LOOK_EVERY);
         self.witness = witness.unwrap_or(None);
