@@ -1,6 +1,6 @@
 //! The calls that read or change a file's attributes by its path.
 
-use crate::convert::{Returned, answer, check, missing, name};
+use crate::convert::{Returned, answer, check, name};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
 use spill::calls::Name;
@@ -11,55 +11,49 @@ type Path = *const c_char;
 type Any = *const c_void;
 
 hooks! {
-    fn [access](path: Path, mode: c_int) -> c_int, or raw!(SYS_faccessat, AT_FDCWD, path, mode)
+    fn [access](path: Path, mode: c_int) -> c_int
         => |_, with| following(effect_of_access(mode), path, |path| with(path, mode));
-    fn [eaccess, euidaccess](path: Path, mode: c_int) -> c_int, or_late missing()
+    fn [eaccess, euidaccess](path: Path, mode: c_int) -> c_int
         => |_, with| following(effect_of_access(mode), path, |path| with(path, mode));
-    fn [faccessat](at: c_int, path: Path, mode: c_int, flags: c_int) -> c_int, or_late missing()
+    fn [faccessat](at: c_int, path: Path, mode: c_int, flags: c_int) -> c_int
         => |_, with| relative(effect_of_access(mode), at, path, flags, |path, flags| with(at, path, mode, flags));
 
-    fn [chmod](path: Path, mode: mode_t) -> c_int, or raw!(SYS_fchmodat, AT_FDCWD, path, mode)
-        => |_, with| following(Changes, path, |path| with(path, mode));
-    fn [lchmod](path: Path, mode: mode_t) -> c_int, or_late missing()
-        => |same, _| on_link(Changes, path, same, |path| chmod(path, mode));
-    fn [fchmodat](at: c_int, path: Path, mode: mode_t, flags: c_int) -> c_int, or_late missing()
+    fn [chmod](path: Path, mode: mode_t) -> c_int => |_, with| following(Changes, path, |path| with(path, mode));
+    fn [lchmod](path: Path, mode: mode_t) -> c_int => |same, _| on_link(Changes, path, same, |path| chmod(path, mode));
+    fn [fchmodat](at: c_int, path: Path, mode: mode_t, flags: c_int) -> c_int
         => |_, with| relative(Changes, at, path, flags, |path, flags| with(at, path, mode, flags));
 
-    fn [chown](path: Path, user: uid_t, group: gid_t) -> c_int, or raw!(SYS_fchownat, AT_FDCWD, path, user, group, 0)
+    fn [chown](path: Path, user: uid_t, group: gid_t) -> c_int
         => |_, with| following(ChangesOwner, path, |path| with(path, user, group));
-    fn [lchown](path: Path, user: uid_t, group: gid_t) -> c_int,
-        or raw!(SYS_fchownat, AT_FDCWD, path, user, group, AT_SYMLINK_NOFOLLOW)
+    fn [lchown](path: Path, user: uid_t, group: gid_t) -> c_int
         => |same, _| on_link(ChangesOwner, path, same, |path| chown(path, user, group));
-    fn [fchownat](at: c_int, path: Path, user: uid_t, group: gid_t, flags: c_int) -> c_int, or_call libc::SYS_fchownat
+    fn [fchownat](at: c_int, path: Path, user: uid_t, group: gid_t, flags: c_int) -> c_int
         => |_, with| relative(ChangesOwner, at, path, flags, |path, flags| with(at, path, user, group, flags));
 
-    fn [truncate, truncate64](path: Path, len: off_t) -> c_int, or_call libc::SYS_truncate
+    fn [truncate, truncate64](path: Path, len: off_t) -> c_int
         => |_, with| following(Truncates, path, |path| with(path, len));
 
-    fn [utime, utimes](path: Path, times: Any) -> c_int,
-        or_late missing() => |_, with| following(Changes, path, |path| with(path, times));
-    fn [lutimes](path: Path, times: Any) -> c_int,
-        or_late missing() => |same, _| on_link(Changes, path, same, |path| utimes(path, times));
-    fn [utimensat](at: c_int, path: Path, times: Any, flags: c_int) -> c_int, or_late missing()
+    fn [utime, utimes](path: Path, times: Any) -> c_int => |_, with| following(Changes, path, |path| with(path, times));
+    fn [lutimes](path: Path, times: Any) -> c_int => |same, _| on_link(Changes, path, same, |path| utimes(path, times));
+    fn [utimensat](at: c_int, path: Path, times: Any, flags: c_int) -> c_int
         => |_, with| relative(Changes, at, path, flags, |path, flags| with(at, path, times, flags));
-    fn [futimesat](at: c_int, path: Path, times: Any) -> c_int, or_late missing()
+    fn [futimesat](at: c_int, path: Path, times: Any) -> c_int
         => |_, with| relative(Changes, at, path, 0, |path, _| with(at, path, times));
 
-    fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize, or_call libc::SYS_getxattr
+    fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize
         => |_, with| following(Reads, path, |path| with(path, key, out, size));
-    fn [lgetxattr](path: Path, key: Any, out: Any, size: usize) -> isize, or_call libc::SYS_lgetxattr
+    fn [lgetxattr](path: Path, key: Any, out: Any, size: usize) -> isize
         => |same, _| on_link(Reads, path, same, |path| getxattr(path, key, out, size));
-    fn [listxattr](path: Path, out: Any, size: usize) -> isize, or_call libc::SYS_listxattr
+    fn [listxattr](path: Path, out: Any, size: usize) -> isize
         => |_, with| following(Reads, path, |path| with(path, out, size));
-    fn [llistxattr](path: Path, out: Any, size: usize) -> isize, or_call libc::SYS_llistxattr
+    fn [llistxattr](path: Path, out: Any, size: usize) -> isize
         => |same, _| on_link(Reads, path, same, |path| listxattr(path, out, size));
-    fn [setxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int, or_call libc::SYS_setxattr
+    fn [setxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int
         => |_, with| following(Changes, path, |path| with(path, key, value, size, flags));
-    fn [lsetxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int, or_call libc::SYS_lsetxattr
+    fn [lsetxattr](path: Path, key: Any, value: Any, size: usize, flags: c_int) -> c_int
         => |same, _| on_link(Changes, path, same, |path| setxattr(path, key, value, size, flags));
-    fn [removexattr](path: Path, key: Any) -> c_int, or_call libc::SYS_removexattr
-        => |_, with| following(Changes, path, |path| with(path, key));
-    fn [lremovexattr](path: Path, key: Any) -> c_int, or_call libc::SYS_lremovexattr
+    fn [removexattr](path: Path, key: Any) -> c_int => |_, with| following(Changes, path, |path| with(path, key));
+    fn [lremovexattr](path: Path, key: Any) -> c_int
         => |same, _| on_link(Changes, path, same, |path| removexattr(path, key));
 }
 

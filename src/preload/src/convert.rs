@@ -13,7 +13,7 @@ pub trait Returned: Copy + PartialEq {
 macro_rules! returned {
     ($($type:ty = $failed:expr),+) => { $(impl Returned for $type { const FAILED: Self = $failed; })+ };
 }
-returned!(c_int = -1, isize = -1, i64 = -1);
+returned!(c_int = -1, isize = -1, i64 = -1, () = ());
 
 impl<T> Returned for *mut T {
     const FAILED: Self = core::ptr::null_mut();
@@ -40,12 +40,12 @@ pub fn fail<T: Returned>(errno: Errno) -> T {
     T::FAILED
 }
 
-/// The result of a function that this glibc lacks.
+/// The result of a function that the C library lacks.
 pub fn missing<T: Returned>() -> T {
     fail(Errno::NOSYS)
 }
 
-/// glibc's `syscall`, for when the next definition is not known.
+/// Makes a system call in place of a function that the C library lacks.
 ///
 /// # Safety
 /// As for that call.
@@ -54,34 +54,6 @@ pub fn missing<T: Returned>() -> T {
 pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
     // SAFETY: as above.
     unsafe { spill::calls::system_call(number, arguments) }.map_or_else(fail, |result| result as isize)
-}
-
-/// The same, in place of a function of glibc's. Where that can wait, its thread can be cancelled meanwhile.
-///
-/// # Safety
-/// As for that call.
-#[cold]
-#[inline(never)]
-pub unsafe fn in_place_of_libc<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
-    use libc::{
-        SYS_fcntl, SYS_openat, SYS_read, SYS_readv, SYS_sendmmsg, SYS_sendmsg, SYS_splice, SYS_write, SYS_writev,
-    };
-    unsafe extern "C" {
-        fn pthread_setcanceltype(kind: c_int, before: *mut c_int) -> c_int;
-    }
-    const AT_ONCE: c_int = 1;
-    let can_wait = [SYS_openat, SYS_read, SYS_readv, SYS_sendmmsg, SYS_sendmsg, SYS_splice, SYS_write, SYS_writev]
-        .contains(&number)
-        || number == SYS_fcntl
-            && arguments.get(1).is_some_and(|&it| [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&(it as c_int)));
-    let mut before = 0;
-    // SAFETY: as above. Nothing needs dropping in between.
-    unsafe {
-        can_wait.then(|| pthread_setcanceltype(AT_ONCE, &mut before));
-        let result = ask_kernel(number, arguments);
-        can_wait.then(|| pthread_setcanceltype(before, &mut before));
-        result
-    }
 }
 
 /// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.

@@ -3,7 +3,7 @@
 //! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives
 //! as a fixed one would.
 
-use crate::convert::{answer, check, fd, missing};
+use crate::convert::{answer, check, fd};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use rustix::process::{Resource, getrlimit};
@@ -16,66 +16,54 @@ const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 
 hooks! {
-    fn [close](file: c_int) -> c_int, or_call libc::SYS_close => |same, _| logic::close(fd(file), same);
+    fn [close](file: c_int) -> c_int => |same, _| logic::close(fd(file), same);
     fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
-        or_call libc::SYS_close_range
+        or raw!(SYS_close_range, first, last, flags)
         => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
-    fn [closefrom](first: c_int) -> (),
-        or_late close_without_libc(first.max(0))
+    fn [closefrom](first: c_int) -> (), or close_without_libc(first.max(0))
         => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
 
-    fn [dup](file: c_int) -> c_int, or_call libc::SYS_dup => |same, _| duplicate(file, None, same);
-    fn [dup2](file: c_int, onto: c_int) -> c_int,
-        or if file == onto { fcntl(file, libc::F_GETFD, 0).min(0) | file } else { raw!(SYS_dup3, file, onto, 0) }
-        => |same, _| duplicate(file, Some(onto), same);
-    fn [dup3](file: c_int, onto: c_int, flags: c_int) -> c_int,
-        or_call libc::SYS_dup3 => |same, _| duplicate(file, Some(onto), same);
-    fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int,
-        or_call libc::SYS_fcntl => |same, _| match command {
+    fn [dup](file: c_int) -> c_int => |same, _| duplicate(file, None, same);
+    fn [dup2](file: c_int, onto: c_int) -> c_int => |same, _| duplicate(file, Some(onto), same);
+    fn [dup3](file: c_int, onto: c_int, flags: c_int) -> c_int => |same, _| duplicate(file, Some(onto), same);
+    fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int => |same, _| match command {
             libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, same),
             libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => locking(file, same),
             _ => pass(fd(file), same),
         };
-    fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int,
-        or_call libc::SYS_ioctl => |same, _| match request as u32 {
+    fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int => |same, _| match request as u32 {
             FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, same),
             _ => pass(fd(file), same),
         };
 
-    fn [flock](file: c_int, how: c_int) -> c_int, or_call libc::SYS_flock => |same, _| locking(file, same);
-    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int,
-        or_late missing() => |same, _| locking(file, same);
+    fn [flock](file: c_int, how: c_int) -> c_int => |same, _| locking(file, same);
+    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int => |same, _| locking(file, same);
 
-    fn [fchmod](file: c_int, mode: mode_t) -> c_int, or_call libc::SYS_fchmod => |same, _| changing(file, same);
-    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int, or_call libc::SYS_fchown
+    fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(file, same);
+    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int
         => |same, _| answer(|| change_owner_of_open(fd(file), || check(same())));
-    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int,
-        or_late missing() => |same, _| changing(file, same);
-    fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int,
-        or_call libc::SYS_fsetxattr => |same, _| changing(file, same);
-    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int,
-        or_call libc::SYS_fremovexattr => |same, _| changing(file, same);
+    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(file, same);
+    fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int
+        => |same, _| changing(file, same);
+    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int => |same, _| changing(file, same);
 
-    fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize,
-        or_call libc::SYS_sendmsg => |same, _| {
+    fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize => |same, _| {
             note_sending(message);
             same()
         };
-    fn [sendmmsg](socket: c_int, messages: *const mmsghdr, count: c_uint, flags: c_int) -> c_int,
-        or_call libc::SYS_sendmmsg => |same, _| {
+    fn [sendmmsg](socket: c_int, messages: *const mmsghdr, count: c_uint, flags: c_int) -> c_int => |same, _| {
             let count = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as u32) };
             (0..count as usize).for_each(|at| note_sending(&raw const (*messages.add(at)).msg_hdr));
             same()
         };
 
     // glibc's own threads do the work.
-    fn [aio_read, aio_read64, aio_write, aio_write64](request: *const aiocb) -> c_int,
-        or_rare missing() => |same, _| {
+    fn [aio_read, aio_read64, aio_write, aio_write64](request: *const aiocb) -> c_int => |same, _| {
             note_request(request);
             same()
         };
-    fn [lio_listio, lio_listio64](mode: c_int, requests: *const *const aiocb, count: c_int, event: usize) -> c_int,
-        or_rare missing() => |same, _| {
+    fn [lio_listio, lio_listio64](mode: c_int, requests: *const *const aiocb, count: c_int, event: usize) -> c_int
+        => |same, _| {
             (0..count.max(0) as usize).for_each(|at| note_request(*requests.add(at)));
             same()
         };

@@ -38,36 +38,17 @@ mod walk;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = at_load;
 
-/// Gives an address that differs between copies of the library.
+/// Marks a copy of this library, so that a later copy in the same process leaves the work to it. The address that it
+/// gives differs between copies.
 #[unsafe(no_mangle)]
 pub extern "C" fn shmspill_copy() -> usize {
     (&raw const CONSTRUCTOR).addr()
 }
 
-/// A process may have one copy from `/etc/ld.so.preload`, and another from `LD_PRELOAD`.
-fn is_first_copy() -> bool {
-    // SAFETY: every copy defines the function as above.
-    let first: Option<extern "C" fn() -> usize> = unsafe { core::mem::transmute(next::anywhere(c"shmspill_copy")) };
-    first.is_none_or(|first| first() == (&raw const CONSTRUCTOR).addr())
-}
-
-/// Runs in every process, so it reads no setting, and outside Slurm makes no system call.
+/// Runs in every process. It touches no file.
 extern "C" fn at_load() {
     convert::keeping_errno(|| {
-        spill::calls::at_load(is_first_copy());
-        next::resolve(&[
-            attributes::NEXT,
-            bytes::NEXT,
-            descriptor::NEXT,
-            links::NEXT,
-            list::NEXT,
-            map::NEXT,
-            names::NEXT,
-            open::NEXT,
-        ]);
-        next::resolve(&[semaphore::NEXT, size::NEXT, space::NEXT, spawn::NEXT, stat::NEXT, stream::NEXT, walk::NEXT]);
-        next::resolve(&[spawn::JUMPS, syscall::JUMPS, variadic::NEXT, variadic::JUMPS, wait::NEXT]);
-        next::note_loaded();
+        spill::calls::at_load();
         spawn::watch_forks();
     });
 }

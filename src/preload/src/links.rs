@@ -1,6 +1,6 @@
 //! `readlink` and `realpath`.
 
-use crate::convert::{answer, check, fail, keeping_errno, missing, name, string};
+use crate::convert::{answer, check, fail, keeping_errno, name, string};
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null_mut;
 use libc::{AT_FDCWD, PATH_MAX};
@@ -10,23 +10,21 @@ use spill::calls::links as logic;
 type Path = *const c_char;
 
 hooks! {
-    fn [readlink](path: Path, out: *mut u8, size: usize) -> isize, or raw!(SYS_readlinkat, AT_FDCWD, path, out, size)
-        => |same, _| reading(AT_FDCWD, path, out, size, same);
-    fn [readlinkat](at: c_int, path: Path, out: *mut u8, size: usize) -> isize, or_call libc::SYS_readlinkat
+    fn [readlink](path: Path, out: *mut u8, size: usize) -> isize => |same, _| reading(AT_FDCWD, path, out, size, same);
+    fn [readlinkat](at: c_int, path: Path, out: *mut u8, size: usize) -> isize
         => |same, _| reading(at, path, out, size, same);
     // _FORTIFY_SOURCE's spellings, which also get the size of the buffer.
     fn [__readlink_chk](path: Path, out: *mut u8, size: usize, room: usize) -> isize,
         or raw!(SYS_readlinkat, AT_FDCWD, path, out, size.min(room))
         => |same, _| reading(AT_FDCWD, path, out, size, same);
     fn [__readlinkat_chk](at: c_int, path: Path, out: *mut u8, size: usize, room: usize) -> isize,
-        or raw!(SYS_readlinkat, at, path, out, size.min(room)) => |same, _| reading(at, path, out, size, same);
+        or raw!(SYS_readlinkat, at, path, out, size.min(room))
+        => |same, _| reading(at, path, out, size, same);
 
-    fn [realpath](path: Path, out: *mut c_char) -> *mut c_char,
-        or_late missing() => |_, with| resolve(path, out, |path| with(path, out));
-    fn [__realpath_chk](path: Path, out: *mut c_char, room: usize) -> *mut c_char, or_late missing()
+    fn [realpath](path: Path, out: *mut c_char) -> *mut c_char => |_, with| resolve(path, out, |path| with(path, out));
+    fn [__realpath_chk](path: Path, out: *mut c_char, room: usize) -> *mut c_char
         => |_, with| resolve(path, out, |path| with(path, out, room));
-    fn [canonicalize_file_name](path: Path) -> *mut c_char,
-        or_late missing() => |_, with| resolve(path, null_mut(), with);
+    fn [canonicalize_file_name](path: Path) -> *mut c_char => |_, with| resolve(path, null_mut(), with);
 }
 
 #[inline]

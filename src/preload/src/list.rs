@@ -1,6 +1,6 @@
 //! `readdir` and `scandir`. On 64-bit systems, the `64` spellings have the same records.
 
-use crate::convert::{check, fd, missing, name, string};
+use crate::convert::{check, fd, name, string};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, DIR, dirent};
 use spill::calls::list as logic;
@@ -10,32 +10,31 @@ type Order = Option<unsafe extern "C" fn(*const c_void, *const c_void) -> c_int>
 type List = *mut *mut *mut dirent;
 
 hooks! {
-    fn [opendir](path: *const c_char) -> *mut DIR, or_late missing() => |same, _| {
+    fn [opendir](path: *const c_char) -> *mut DIR => |same, _| {
         let note = |&stream: &*mut DIR| logic::note_opened(string(path).unwrap_or_default(), fd(libc::dirfd(stream)));
         check(same()).inspect(note).unwrap_or_default()
     };
-    fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent, or_late missing() => |same, _| loop {
+    fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent => |same, _| loop {
         let entry = same();
         if entry.is_null() || show(stream, entry) {
             break entry;
         }
     };
-    fn [readdir_r, readdir64_r](stream: *mut DIR, entry: *mut dirent, found: *mut *mut dirent) -> c_int,
-        or_late libc::ENOSYS => |same, _| loop {
+    fn [readdir_r, readdir64_r](stream: *mut DIR, entry: *mut dirent, found: *mut *mut dirent) -> c_int
+        => |same, _| loop {
             let error = same();
             if error != 0 || (*found).is_null() || show(stream, *found) {
                 break error;
             }
         };
-    fn [closedir](stream: *mut DIR) -> c_int, or_late missing() => |same, _| {
+    fn [closedir](stream: *mut DIR) -> c_int => |same, _| {
         logic::note_closing(stream.addr());
         same()
     };
 
-    fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int, or_late missing()
+    fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
         => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None)).unwrap_or_else(same);
-    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int,
-        or_late missing()
+    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
         => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None)).unwrap_or_else(same);
 }
 

@@ -1,6 +1,6 @@
 //! `mmap` and `munmap`.
 //!
-//! After load they go on to glibc like the rest: MPI libraries watch its `munmap` to keep their
+//! They go on to glibc like the rest: MPI libraries watch its `munmap` to keep their
 //! caches of registered memory right.
 
 use crate::convert::{answer, check, fd};
@@ -13,16 +13,15 @@ use spill::calls::map::{self as logic, Mapping};
 type Address = *mut c_void;
 
 hooks! {
-    fn [mmap, mmap64](at: Address, len: usize, access: c_int, flags: c_int, file: c_int, offset: off_t) -> Address,
-        or_call libc::SYS_mmap => |_, with| {
+    fn [mmap, mmap64](at: Address, len: usize, access: c_int, flags: c_int, file: c_int, offset: off_t) -> Address
+        => |_, with| {
             let protection = ProtFlags::from_bits_retain(access as u32);
             let flags = MapFlags::from_bits_retain(flags as u32);
             logic::map(fd(file), Mapping { address: at.addr(), len, protection, flags, offset }, |better| {
                 with(at.with_addr(better.address), len, access, better.flags.bits() as c_int, file, offset)
             })
         };
-    fn [munmap](at: Address, len: usize) -> c_int,
-        or_call libc::SYS_munmap => |same, with| answer(|| match check(same()) {
+    fn [munmap](at: Address, len: usize) -> c_int => |same, with| answer(|| match check(same()) {
         Err(Errno::INVAL) => check(with(at, logic::rounded_length(at.addr(), len).ok_or(Errno::INVAL)?)),
         result => result,
     });

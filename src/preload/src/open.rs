@@ -2,8 +2,7 @@
 //!
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
-use crate::convert::{answer, check, fail, fd, missing, name, opened, string};
-use crate::next::Next;
+use crate::convert::{answer, check, fail, fd, name, opened, string};
 use core::ffi::{c_char, c_int};
 use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -13,11 +12,10 @@ use spill::calls::{Descriptor, open as logic, openat2::openat2 as open_restricte
 const CREAT: c_int = O_CREAT | O_WRONLY | O_TRUNC;
 
 hooks! {
-    fn [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int,
-        or raw!(SYS_openat, AT_FDCWD, path, flags, mode)
+    fn [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int
         => |_, with| open_at(AT_FDCWD, path, flags, mode, |flags| with(path, flags, mode));
-    fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int,
-        or_call libc::SYS_openat => |_, with| open_at(at, path, flags, mode, |flags| with(at, path, flags, mode));
+    fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int
+        => |_, with| open_at(at, path, flags, mode, |flags| with(at, path, flags, mode));
     // _FORTIFY_SOURCE's spellings, whose job is to abort on O_CREAT.
     fn [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, flags, 0)
@@ -25,14 +23,13 @@ hooks! {
     fn [__openat_2, __openat64_2](at: c_int, path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, at, path, flags, 0)
         => |_, with| open_at(at, path, flags & !O_CREAT, 0, |tried| with(at, path, tried | flags));
-    fn [creat, creat64](path: *const c_char, mode: mode_t) -> c_int,
-        or raw!(SYS_openat, AT_FDCWD, path, CREAT, mode)
+    fn [creat, creat64](path: *const c_char, mode: mode_t) -> c_int
         => |same, _| open_at(AT_FDCWD, path, CREAT, mode, |flags| {
             if flags == CREAT { same() } else { open_plainly(path, flags, mode) }
         });
     // From glibc 2.43 on. Before that, a function of this name may be another library's.
     fn [openat2](at: c_int, path: *const c_char, how: *const How, size: usize) -> c_int,
-        or_rare raw!(SYS_openat2, at, path, how, size)
+        or raw!(SYS_openat2, at, path, how, size)
         => |same, with| match how.as_ref().filter(|how| size == size_of::<How>() && how.is_valid()) {
             Some(&how) => answer(|| {
                 let native = |flags: OFlags| opened(with(at, path, &How { flags: flags.bits().into(), ..how }, size));
@@ -51,18 +48,16 @@ hooks! {
             logic::shm_open(given, flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
         });
 
-    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int,
-        or_late missing() => |_, with| make_temporary(template, 0, 0, with);
-    fn [mkostemp, mkostemp64](template: *mut c_char, flags: c_int) -> c_int,
-        or_late missing() => |_, with| make_temporary(template, 0, flags, |template| with(template, flags));
-    fn [mkstemps, mkstemps64](template: *mut c_char, suffix: c_int) -> c_int,
-        or_late missing() => |_, with| make_temporary(template, suffix, 0, |template| with(template, suffix));
-    fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int,
-        or_late missing()
+    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int => |_, with| make_temporary(template, 0, 0, with);
+    fn [mkostemp, mkostemp64](template: *mut c_char, flags: c_int) -> c_int
+        => |_, with| make_temporary(template, 0, flags, |template| with(template, flags));
+    fn [mkstemps, mkstemps64](template: *mut c_char, suffix: c_int) -> c_int
+        => |_, with| make_temporary(template, suffix, 0, |template| with(template, suffix));
+    fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int
         => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
 
-    fn [chdir](path: *const c_char) -> c_int, or_call libc::SYS_chdir => |same, _| spelling::change_directory(same);
-    fn [fchdir](folder: c_int) -> c_int, or_call libc::SYS_fchdir => |same, _| spelling::change_directory(same);
+    fn [chdir](path: *const c_char) -> c_int => |same, _| spelling::change_directory(same);
+    fn [fchdir](folder: c_int) -> c_int => |same, _| spelling::change_directory(same);
 }
 
 /// `struct open_how`
@@ -92,14 +87,8 @@ fn mode_of(mode: mode_t) -> Mode {
 
 /// The next `open`, for hooks whose own function takes no flags.
 pub unsafe fn open_plainly(path: *const c_char, flags: c_int, mode: mode_t) -> c_int {
-    type Open = unsafe extern "C" fn(*const c_char, c_int, mode_t) -> c_int;
     // SAFETY: that is its signature, and the caller passed a path.
-    unsafe {
-        match core::mem::transmute::<*mut libc::c_void, Option<Open>>(open::NEXT.address()) {
-            Some(next) => next(path, flags, mode),
-            None => raw!(SYS_openat, AT_FDCWD, path, flags, mode),
-        }
-    }
+    unsafe { call_next!(open(path: *const c_char, flags: c_int, mode: mode_t) -> c_int) }
 }
 
 #[inline]
@@ -126,17 +115,10 @@ unsafe fn make_temporary(
     }
 }
 
-/// Before glibc 2.34 the real one is in librt, which may arrive only with a later `dlopen`, or never. Linking
-/// librt here would load it, and libpthread, into every process.
+/// Before glibc 2.34 the real one is in librt, which the program may not have loaded.
 unsafe fn shm_open_without_librt(given: *const c_char, flags: c_int, mode: mode_t) -> c_int {
-    type ShmOpen = unsafe extern "C" fn(*const c_char, c_int, mode_t) -> c_int;
-    static LATE: Next = Next::new("shm_open\0", true);
-    // SAFETY: that is its signature, and the caller passed a name.
+    // SAFETY: the caller passed a name.
     unsafe {
-        if let Some(late) = core::mem::transmute::<*mut libc::c_void, Option<ShmOpen>>(LATE.address_even_before_load())
-        {
-            return late(given, flags, mode);
-        }
         let Some(path) = string(given).and_then(logic::path_of_shm_open) else { return fail(Errno::INVAL) };
         match check(open_plainly(path.c_str().as_ptr(), flags | O_NOFOLLOW | O_CLOEXEC, mode)) {
             Err(Errno::ISDIR) => fail(Errno::INVAL),

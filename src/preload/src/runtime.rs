@@ -2,8 +2,6 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 
-// libdl comes first, so that `dlsym` gets the version that glibc had before 2.34: see build.rs.
-#[link(name = "dl")]
 #[link(name = "c")]
 unsafe extern "C" {}
 
@@ -39,9 +37,9 @@ extern "C" fn personality() -> core::ffi::c_int {
     CONTINUE_UNWIND
 }
 
-/// Where the library starts when it is run as a program, which is how a keeper starts under musl.
+/// Where the library starts when it is run as a program, which is how a keeper starts.
 extern "C" fn run_as_program() -> ! {
-    spill::calls::at_load(true);
+    spill::calls::at_load();
     // SAFETY: always allowed.
     unsafe { libc::_exit(1) }
 }

@@ -1,35 +1,32 @@
 //! `sem_open`, `sem_close` and `sem_unlink`. `sem_open` is variadic, as `open` is.
 
-use crate::convert::{answer, check, missing, status, string};
-use crate::next::Next;
+use crate::convert::{answer, check, status, string};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use libc::mode_t;
 use rustix::fs::{Mode, OFlags};
+use spill::Result;
 use spill::calls::semaphore::{self as logic, Semaphore};
-use spill::{Errno, Result};
-
-static SEM_INIT: Next = Next::new("sem_init\0", true);
 
 hooks! {
-    fn [sem_open](given: *const c_char, flags: c_int, mode: mode_t, value: c_uint) -> *mut c_void, or_rare missing()
+    fn [sem_open](given: *const c_char, flags: c_int, mode: mode_t, value: c_uint) -> *mut c_void
         => |same, _| answer(|| {
             let (flags, mode) = (OFlags::from_bits_retain(flags as u32), Mode::from_bits_retain(mode & 0o777));
             let native = check(same()).map(<*mut c_void>::expose_provenance);
             let opened = logic::open(string(given).unwrap_or_default(), flags, mode, native, &|| new_semaphore(value));
             opened.map(core::ptr::with_exposed_provenance_mut)
         });
-    fn [sem_close](semaphore: *mut c_void) -> c_int, or_rare missing()
+    fn [sem_close](semaphore: *mut c_void) -> c_int
         => |same, _| status(|| logic::close(semaphore.addr(), || check(same()).map(drop)));
-    fn [sem_unlink](given: *const c_char) -> c_int, or_rare missing()
+    fn [sem_unlink](given: *const c_char) -> c_int
         => |same, _| status(|| logic::unlink(string(given).unwrap_or_default(), check(same()).map(drop)));
 }
 
 fn new_semaphore(value: c_uint) -> Result<Semaphore> {
-    type Init = unsafe extern "C" fn(*mut [u64; 4], c_int, c_uint) -> c_int;
-    let mut semaphore = [0; 4];
+    let mut semaphore = [0u64; 4];
+    let (place, is_shared) = (&raw mut semaphore, 1);
     // SAFETY: that is its signature, and the array is as large and as aligned as a `sem_t`.
     unsafe {
-        let init = core::mem::transmute::<*mut c_void, Option<Init>>(SEM_INIT.address_even_before_load());
-        check(init.ok_or(Errno::NOSYS)?(&mut semaphore, 1, value)).map(|_| core::mem::transmute(semaphore))
+        check(call_next!(sem_init(place: *mut [u64; 4], is_shared: c_int, value: c_uint) -> c_int))?;
+        Ok(core::mem::transmute::<[u64; 4], Semaphore>(semaphore))
     }
 }

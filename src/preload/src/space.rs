@@ -1,8 +1,7 @@
 //! `statfs` and `statvfs`. Their answer depends on who asks, so they need their return address.
 
-use crate::convert::{self, missing};
-use crate::next::Next;
-use core::ffi::{c_char, c_int, c_void};
+use crate::convert;
+use core::ffi::{c_char, c_int};
 use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_unusable};
 
 /// Exports each spelling as two instructions, which add the return address as a third argument.
@@ -21,19 +20,22 @@ macro_rules! asking_hooks {
             mod $name {
                 use super::*;
 
-                hook!(@next $name or_late);
+                unsafe fn ask(subject: $argument, out: *mut $figures) -> c_int {
+                    // SAFETY: that is its signature, and the arguments are as good as the caller's.
+                    unsafe { call_next!($name(subject: $argument, out: *mut $figures) -> c_int) }
+                }
 
                 pub unsafe extern "C" fn answer(subject: $argument, out: *mut $figures, caller: usize) -> c_int {
                     // SAFETY: the caller keeps the contract of the C function, which fills `out` if it succeeds.
                     unsafe {
                         if let (Call::Statvfs, Some(Subject::Path(path))) = (Call::$call, $subject(subject))
                             && let Some(shown) = in_place_of_unusable(path)
-                            && ask(&NEXT, Call::$call, shown.as_ptr() as usize, out.cast()) == 0
+                            && ask(shown.as_ptr() as _, out) == 0
                         {
                             ((*out).f_bfree, (*out).f_bavail) = (0, 0);
                             return 0;
                         }
-                        let result = ask(&NEXT, Call::$call, subject as usize, out.cast());
+                        let result = ask(subject, out);
                         // tmpfs keeps no blocks back for root, which rules out most disks at no cost.
                         // The two structures name their fields alike.
                         if result == 0 && (*out).f_bfree == (*out).f_bavail {
@@ -49,7 +51,6 @@ macro_rules! asking_hooks {
                 }
             }
         )+)+
-        pub static NEXT: &[&Next] = &[$($(&$name::NEXT),+),+];
     };
 }
 
@@ -68,20 +69,4 @@ unsafe fn of_path<'a>(path: *const c_char) -> Option<Subject<'a>> {
 unsafe fn of_descriptor<'a>(file: c_int) -> Option<Subject<'a>> {
     // SAFETY: the caller passed a descriptor.
     Some(Subject::Descriptor(unsafe { convert::fd(file) }))
-}
-
-/// The native call. A path and a descriptor arrive in the same register.
-#[inline]
-unsafe fn ask(next: &Next, call: Call, subject: usize, out: *mut c_void) -> c_int {
-    let is_system_call = matches!(call, Call::Statfs | Call::Fstatfs);
-    let address = if is_system_call { next.address() } else { next.address_even_before_load() };
-    // SAFETY: the symbol takes these two arguments, which are as good as the caller's.
-    unsafe {
-        match core::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn(usize, *mut c_void) -> c_int>>(address) {
-            Some(next) => next(subject, out),
-            None if call == Call::Statfs => raw!(SYS_statfs, subject, out),
-            None if call == Call::Fstatfs => raw!(SYS_fstatfs, subject, out),
-            None => missing(),
-        }
-    }
 }

@@ -1,22 +1,20 @@
 //! The calls that start a child.
 
-use crate::convert::missing;
-use crate::next::{Next, anywhere};
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use libc::{FILE, pid_t};
-use spill::calls::spawn as logic;
+use spill::calls::{loader, spawn as logic};
 
 type Any = *const c_void;
 
 hooks! {
-    fn [posix_spawn, posix_spawnp](pid: Any, path: Any, actions: Any, how: Any, words: Any, variables: Any) -> c_int,
-        or_late libc::ENOSYS => |same, _| logic::spawn(same);
-    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE,
-        or_late missing() => |same, _| logic::spawn(same);
-    fn [system](command: *const c_char) -> c_int, or_late missing() => |same, _| logic::system(same);
+    fn [posix_spawn, posix_spawnp](pid: Any, path: Any, actions: Any, how: Any, words: Any, variables: Any) -> c_int
+        => |same, _| logic::spawn(same);
+    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| logic::spawn(same);
+    fn [system](command: *const c_char) -> c_int => |same, _| logic::system(same);
     // It runs no handlers.
-    fn [_Fork]() -> pid_t, or_late libc::fork() => |same, _| {
+    fn [_Fork]() -> pid_t, or libc::fork()
+        => |same, _| {
         logic::before();
         let child = same();
         if child == 0 { logic::in_child() } else { logic::after() }
@@ -27,12 +25,13 @@ hooks! {
 /// Has glibc tell us of each `fork`, its own included. `pthread_atfork` is in no shared library of glibc's.
 pub fn watch_forks() {
     type Register = unsafe extern "C" fn(extern "C" fn(), extern "C" fn(), extern "C" fn(), Any) -> c_int;
-    for name in [c"__register_atfork", c"pthread_atfork"] {
-        // SAFETY: glibc's function has this signature, and musl's ignores the last argument.
-        if let Some(register) = unsafe { core::mem::transmute::<*mut c_void, Option<Register>>(anywhere(name)) } {
-            // SAFETY: the library is never unloaded.
-            unsafe { register(logic::before, logic::after, logic::in_child, core::ptr::null()) };
-            return;
+    // glibc's function has this signature, and musl's ignores the last argument.
+    if let Some(register) = loader::find_next(if loader::is_musl() { b"pthread_atfork" } else { b"__register_atfork" })
+    {
+        // SAFETY: as above, and the library is never unloaded.
+        unsafe {
+            let register = core::mem::transmute::<*mut c_void, Register>(register);
+            register(logic::before, logic::after, logic::in_child, core::ptr::null());
         }
     }
 }
@@ -51,8 +50,6 @@ struct Prepared(Option<&'static Saved>, *mut c_void);
 
 static SAVED: [Saved; 16] =
     [const { Saved { words: [const { AtomicUsize::new(0) }; 2], is_taken: AtomicBool::new(false) } }; 16];
-static VFORK: Next = Next::new("vfork\0", false);
-pub static JUMPS: &[&Next] = &[&VFORK];
 
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
@@ -77,7 +74,7 @@ pub unsafe extern "C" fn vfork() -> pid_t {
 
 extern "C" fn before_vfork() -> Prepared {
     let saved = logic::prepare_vfork().then(|| SAVED.iter().find(|saved| !saved.is_taken.swap(true, SeqCst))).flatten();
-    Prepared(saved.inspect(|_| logic::before()), VFORK.address_even_before_load())
+    Prepared(saved.inspect(|_| logic::before()), next!(vfork))
 }
 
 extern "C" fn after_vfork(child: pid_t, saved: &Saved) -> pid_t {

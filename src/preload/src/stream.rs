@@ -1,6 +1,6 @@
 //! `fopen` and the other calls that give a stream its descriptor, or close that.
 
-use crate::convert::{answer, check, fd, keeping_errno, missing, name, opened, string};
+use crate::convert::{answer, check, fd, keeping_errno, name, opened, string};
 use crate::open::open_plainly;
 use core::ffi::{CStr, c_char, c_int};
 use libc::{AT_FDCWD, FILE};
@@ -9,14 +9,13 @@ use spill::Result;
 use spill::calls::{Descriptor, Name, descriptor, stream as logic};
 
 hooks! {
-    fn [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE,
-        or_late missing() => |same, _| answer(|| {
+    fn [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| answer(|| {
             let (name, mode) = (name(AT_FDCWD, path), string(mode).unwrap_or_default());
             let native_open = |flags: OFlags| opened(open_plainly(path, flags.bits() as c_int, 0o666));
             logic::fopen(name, mode, &|| check(same()).map(Open), &native_open).map(|stream| stream.0)
         });
-    fn [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE,
-        or_late missing() => |_, with| answer(|| {
+    fn [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE
+        => |_, with| answer(|| {
             let (name, mode) = (string(path).map(Name::new), string(mode).unwrap_or_default());
             let native = |path: Option<&CStr>, mode: &CStr| {
                 check(with(path.map_or(core::ptr::null(), CStr::as_ptr), mode.as_ptr(), stream)).map(Open)
@@ -25,11 +24,11 @@ hooks! {
             let close = |ours: Descriptor| _ = crate::descriptor::close(ours.number());
             logic::freopen((name, mode, descriptor_of(stream)), &native, &native_open, &close).map(|stream| stream.0)
         });
-    fn [fdopen](file: c_int, mode: *const c_char) -> *mut FILE, or_late missing() => |same, _| {
+    fn [fdopen](file: c_int, mode: *const c_char) -> *mut FILE => |same, _| {
         descriptor::note_use_by_libc(fd(file));
         same()
     };
-    fn [fclose](stream: *mut FILE) -> c_int, or_late missing() => |same, _| match descriptor::may_have_records() {
+    fn [fclose](stream: *mut FILE) -> c_int => |same, _| match descriptor::may_have_records() {
         true => logic::fclose(descriptor_of(stream), || libc::ferror(stream) != 0, same),
         false => same(),
     };

@@ -1,16 +1,15 @@
 //! `dprintf`, which writes through a stream of glibc's own.
 
-use crate::convert::{fd, missing};
+use crate::convert::fd;
 use core::ffi::{c_char, c_int, c_void};
 use spill::calls::descriptor::note_use_by_libc;
 use spill::calls::pass;
 
 // On both processors a `va_list` is passed as a pointer.
 hooks! {
-    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int,
-        or_late missing() => |same, _| pass(fd(to), same);
-    fn [__vdprintf_chk](to: c_int, level: c_int, format: *const c_char, values: *mut c_void) -> c_int,
-        or_late missing() => |same, _| pass(fd(to), same);
+    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int => |same, _| pass(fd(to), same);
+    fn [__vdprintf_chk](to: c_int, level: c_int, format: *const c_char, values: *mut c_void) -> c_int
+        => |same, _| pass(fd(to), same);
 }
 
 /// Rust cannot pass variadic arguments on. So these save the registers that hold them, make a note of the
@@ -43,17 +42,13 @@ macro_rules! printing_hooks {
         }
 
         mod $name {
-            hook!(@next $name or_late);
-
             pub unsafe extern "C" fn prepare(to: super::c_int) -> *mut super::c_void {
                 // SAFETY: the caller passed a descriptor.
                 super::note_use_by_libc(unsafe { super::fd(to) });
-                NEXT.address_even_before_load()
+                next!($name)
             }
-        })+
-
-        pub static JUMPS: &[&crate::next::Next] = &[$(&$name::NEXT),+];
-    };
+        }
+    )+    };
 }
 
 printing_hooks!(dprintf __dprintf_chk);

@@ -1,6 +1,6 @@
 //! The `wait` family, and `prctl`, by which a process becomes a subreaper. `prctl` is variadic, as `open` is.
 
-use crate::convert::{answer, check, missing};
+use crate::convert::{answer, check};
 use core::ffi::{c_int, c_uint, c_void};
 use libc::{P_ALL, P_PID, WEXITED, WNOHANG, pid_t, siginfo_t};
 use spill::Result;
@@ -12,15 +12,15 @@ type Usage = *mut c_void;
 const OPTIONS: c_int = WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WNOTHREAD | libc::__WCLONE | libc::__WALL;
 
 hooks! {
-    fn [wait](status: *mut c_int) -> pid_t, or_late missing()
+    fn [wait](status: *mut c_int) -> pid_t
         => |same, _| waiting(-1, 0, same, |child, options| waitpid(child, status, options));
-    fn [waitpid](whom: pid_t, status: *mut c_int, options: c_int) -> pid_t, or_late missing()
+    fn [waitpid](whom: pid_t, status: *mut c_int, options: c_int) -> pid_t
         => |same, with| waiting(whom, options, same, |child, options| with(child, status, options));
-    fn [wait3](status: *mut c_int, options: c_int, usage: Usage) -> pid_t, or_late missing()
+    fn [wait3](status: *mut c_int, options: c_int, usage: Usage) -> pid_t
         => |same, _| waiting(-1, options, same, |child, options| wait4(child, status, options, usage));
-    fn [wait4](whom: pid_t, status: *mut c_int, options: c_int, usage: Usage) -> pid_t, or_late missing()
+    fn [wait4](whom: pid_t, status: *mut c_int, options: c_int, usage: Usage) -> pid_t
         => |same, with| waiting(whom, options, same, |child, options| with(child, status, options, usage));
-    fn [waitid](kind: c_uint, whom: c_uint, found: *mut siginfo_t, options: c_int) -> c_int, or_late missing()
+    fn [waitid](kind: c_uint, whom: c_uint, found: *mut siginfo_t, options: c_int) -> c_int
         => |same, with| match kind == P_ALL && logic::adopts_orphans() {
             true => answer(|| {
                 let peek = |child, options| event(child, |kind, whom, found| with(kind, whom, found, options));
@@ -37,7 +37,7 @@ hooks! {
             false => same(),
         };
 
-    fn [prctl](option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int, or_call libc::SYS_prctl => |same, _| {
+    fn [prctl](option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int => |same, _| {
         let result = same();
         if option == libc::PR_SET_CHILD_SUBREAPER {
             logic::forget_role();
@@ -52,13 +52,13 @@ fn waiting(whom: pid_t, options: c_int, native: impl FnOnce() -> pid_t, take: im
     if whom != -1 || options & !OPTIONS != 0 || !logic::adopts_orphans() {
         return native();
     }
-    type WaitId = unsafe extern "C" fn(c_uint, c_uint, *mut siginfo_t, c_int) -> c_int;
-    // SAFETY: that is its signature.
-    let Some(next) = (unsafe { core::mem::transmute::<*mut c_void, Option<WaitId>>(waitid::NEXT.address()) }) else {
-        return native();
+    // SAFETY: that is its signature, and `event` passes a place for the result.
+    let peek = |child, options: c_int| unsafe {
+        event(
+            child,
+            |kind, whom, found| call_next!(waitid(kind: c_uint, whom: c_uint, found: *mut siginfo_t, options: c_int) -> c_int),
+        )
     };
-    // SAFETY: `event` passes a place for the result.
-    let peek = |child, options| event(child, |kind, whom, found| unsafe { next(kind, whom, found, options) });
     let take = |child| match check(take(child as pid_t, options | WNOHANG)) {
         Ok(0) | Err(spill::Errno::CHILD) => None,
         taken => Some(taken),

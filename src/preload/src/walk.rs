@@ -1,6 +1,6 @@
 //! `nftw` and `ftw`.
 
-use crate::convert::{missing, string};
+use crate::convert::string;
 use core::ffi::{CStr, c_char, c_int};
 use rustix::fs::Stat;
 use spill::calls::walk as logic;
@@ -12,15 +12,13 @@ const FTW_CHDIR: c_int = 4;
 type Visitor = unsafe extern "C" fn(*const c_char, *const Stat, c_int, *const c_int) -> c_int;
 
 hooks! {
-    fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int,
-        or_late missing()
-        => |_, with| {
+    fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int => |_, with| {
             // musl ignores the flag.
-            let enters_folders = flags & FTW_CHDIR != 0 && !spill::calls::is_musl();
+            let enters_folders = flags & FTW_CHDIR != 0 && !spill::calls::loader::is_musl();
             let ours = if enters_folders { visit::<true> } else { visit::<false> };
             walk(path, visitor, ours, |visitor| with(path, visitor, descriptors, flags))
         };
-    fn [ftw, ftw64](path: *const c_char, visitor: Visitor, descriptors: c_int) -> c_int, or_late missing()
+    fn [ftw, ftw64](path: *const c_char, visitor: Visitor, descriptors: c_int) -> c_int
         => |_, with| walk(path, visitor, visit::<false>, |visitor| with(path, visitor, descriptors));
 }
 
@@ -37,7 +35,7 @@ unsafe extern "C" fn visit<const IS_IN_FOLDER: bool>(
     place: *const c_int,
 ) -> c_int {
     // The kind of a plain file.
-    let ftw_f = c_int::from(spill::calls::is_musl());
+    let ftw_f = c_int::from(spill::calls::loader::is_musl());
     // SAFETY: glibc passes valid arguments, and we get back the function that `walk` gave.
     unsafe {
         let reachable = CStr::from_ptr(if IS_IN_FOLDER { path.add(*place as usize) } else { path });

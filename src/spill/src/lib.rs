@@ -50,9 +50,9 @@
 //! | `SHM_WORKS`, `DEVICE`, `HAS_PROC`, `HAS_STABLE_NAMESPACES` | What the system has been seen to have | Kept |
 //! | `SETTINGS`, `LISTS_NAMES`, `HAS_FOLDERS` | The settings | Kept |
 //! | `SAID`, `WARNINGS`, `IS_STALLED` | What has been printed | Kept, so a line is not repeated |
-//! | `NEXT`, `VFORK`, `SEM_INIT`, `LATE`, `IS_LOADED` | glibc's functions | Kept |
-//! | `PATHS`, `FIRST_FOLDER`, `IS_SECOND_COPY` | Where the library came from | Kept |
-//! | `VARIABLES`, `UPWARDS`, `JUMPS`, `HEAP`, `CONSTRUCTOR` | They never change | |
+//! | `NEXT` | glibc's functions | Kept |
+//! | `FIRST_OBJECTS`, `IS_SECOND_COPY`, `ENVIRONMENT` | What the process was started with | Kept |
+//! | `VARIABLES`, `UPWARDS`, `_DYNAMIC`, `HEAP`, `CONSTRUCTOR` | They never change | |
 
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]

@@ -30,21 +30,17 @@ pub mod walk;
 
 pub use crate::shm::Name;
 pub use crate::shm::descriptors::{pass, pass_change};
-pub use crate::sys::{Descriptor, system_call};
-
-/// Whether the C library is musl, some of whose constants differ.
-pub fn is_musl() -> bool {
-    crate::sys::Origin::get().is_musl()
-}
+pub use crate::sys::{Descriptor, loader, system_call};
 
 /// Called at load. Does not return in a process that was started as a keeper.
-pub fn at_load(is_first_copy: bool) {
+pub fn at_load() {
+    loader::count_objects();
     crate::keeper::take_over_if_asked();
-    if is_first_copy {
+    // A process may have one copy from `/etc/ld.so.preload`, and another from `LD_PRELOAD`.
+    if !loader::is_defined_earlier(b"shmspill_copy") {
         crate::keeper::step_end::prepare()
     } else {
         crate::sys::step_aside()
     }
     crate::process::settings::glance();
-    crate::sys::Origin::remember();
 }

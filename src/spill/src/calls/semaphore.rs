@@ -3,7 +3,7 @@
 use super::opening::MAX_ROUNDS;
 use super::stand_in::{StandIn, note_shm_works};
 use crate::sys::text::{Text, text};
-use crate::sys::{self, Origin, SharedPages};
+use crate::sys::{self, SharedPages};
 use crate::{Errno, Result, shm};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, OwnedFd};
@@ -16,7 +16,7 @@ static SEMAPHORES: SharedPages = SharedPages::new();
 
 /// The two C libraries lay a semaphore out differently, so they must not meet in one.
 fn prefix() -> &'static [u8] {
-    if Origin::get().is_musl() { b"msem" } else { b"sem." }
+    if sys::loader::is_musl() { b"msem" } else { b"sem." }
 }
 
 /// `sem_open`, which returns an address. `new` gives the bytes of a semaphore with the first value.

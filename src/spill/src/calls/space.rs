@@ -1,7 +1,6 @@
 //! `statfs` and `statvfs`. Room is reported only to those who can use it.
 
 use crate::Errno;
-use crate::format::without_deleted;
 pub use crate::policy::askers::Call;
 use crate::policy::askers::{self, Signs};
 use crate::policy::families::CreatedBy;
@@ -9,7 +8,6 @@ use crate::policy::placement;
 use crate::policy::settings::Switch;
 use crate::process::settings;
 use crate::shm::{self, Link, Name, room};
-use crate::sys::text::{contains, split_once};
 use crate::sys::{self, Descriptor, Memory};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -111,15 +109,6 @@ fn is_told(call: Call, caller: usize) -> bool {
 /// Read from `/proc`, since the loader's own list is behind a lock that a forked child may never get.
 fn signs(caller: usize) -> Signs {
     let mut signs = Signs::default();
-    let address = |digits: &[u8]| usize::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-    let _ = sys::lines(c"/proc/self/maps", &mut |line| {
-        if let Some((range, rest)) = split_once(line, b' ')
-            && contains(&rest[..rest.len().min(4)], b"x")
-            && let (Some((start, end)), Some(path_at)) =
-                (split_once(range, b'-'), rest.iter().position(|&byte| byte == b'/'))
-        {
-            signs.add(without_deleted(&rest[path_at..]), (address(start)..address(end)).contains(&Some(caller)));
-        }
-    });
+    let _ = sys::mapped_code(&mut |range, path| signs.add(path, range.contains(&caller)));
     signs
 }

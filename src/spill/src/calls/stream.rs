@@ -44,7 +44,7 @@ pub fn fopen<S: Stream>(
         }
     }
     let fd = open::open(name, flags, NEW_FILE, native_open)?;
-    if flags.contains(OFlags::APPEND | OFlags::WRONLY) && !sys::Origin::get().is_musl() {
+    if flags.contains(OFlags::APPEND | OFlags::WRONLY) && !sys::loader::is_musl() {
         // glibc's `fopen` does this and `fdopen` does not, and `ftell` would show it.
         let _ = fs::seek(fd, SeekFrom::End(0));
     }

@@ -1,15 +1,16 @@
-//! Starting a keeper: `LD_PRELOAD=this ld.so libm.so.6`, with the constructor taking over. musl has no
-//! such library, so its loader runs this one as the program.
+//! Starting a keeper: the dynamic loader runs this library as a program.
 
 use super::wait::wait_readable;
 use super::{KeeperDir, Obstacle};
 use crate::format::KeeperId;
-use crate::sys::text::{Text, number, split_once, split_path, text};
-use crate::sys::{self, ChildNamespace, Origin};
+use crate::sys::loader::{self, LoadedFile};
+use crate::sys::text::{Text, number, split_once, text};
+use crate::sys::{self, ChildNamespace, LongPath};
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::time::Duration;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -22,27 +23,18 @@ const SLOW: Duration = Duration::from_millis(100);
 /// Starts a keeper, and waits until it listens.
 #[inline(never)]
 pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
-    let (origin, id) = (Origin::get(), KeeperId { scope, token: sys::random() });
-    let library = origin.open_library()?;
+    let id = KeeperId { scope, token: sys::random() };
+    let library = fs::open(path_of(loader::own_file())?.c_str(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let (listening, report) = pipe_with(PipeFlags::CLOEXEC)?;
 
-    // By descriptor, since LD_PRELOAD cannot hold a path with a space or a colon.
-    let path: Text<32> = text!("/proc/self/fd/{}", library.as_raw_fd());
-    let preload: Text<48> = if origin.is_musl() { text!("LD_PRELOAD=") } else { text!("LD_PRELOAD={path}") };
+    // By descriptor, so that a file which is replaced meanwhile does no harm.
+    let program: Text<32> = text!("/proc/self/fd/{}", library.as_raw_fd());
     let mut orders = Text::<80>::of(ORDERS.to_bytes());
     orders.append(format_args!("=1:{}:{id}", report.as_raw_fd()));
-    let libraries = Text::<512>::of(split_path(origin.libc.to_bytes()).0);
-    let mut libm = libraries.clone();
-    libm.push(b"libm.so.6");
-
-    let program = if origin.is_musl() { path.c_str() } else { libm.c_str() };
-    let arguments = [c"shmspill-keeper", c"--library-path", libraries.c_str(), program];
-    let pid = sys::spawn_detached(
-        origin.loader,
-        arguments,
-        [preload.c_str(), orders.c_str()],
-        &[library.as_fd(), report.as_fd()],
-    )?;
+    let libraries = LongPath::of(&[loader::glibc_folder()])?;
+    let arguments = [c"shmspill-keeper", c"--library-path", libraries.c_str(), program.c_str()];
+    let inherited = [library.as_fd(), report.as_fd()];
+    let pid = sys::spawn_detached(path_of(loader::loader_file())?.c_str(), arguments, orders.c_str(), &inherited)?;
     drop(report);
 
     wait_for_report(listening.as_fd(), pid.filter(|_| sys::child_namespace() == ChildNamespace::Same))?;
@@ -52,6 +44,21 @@ pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
         (1, [errno]) => Err(Errno::from_raw_os_error(errno.into()).into()),
         _ => Err(Obstacle::KeeperDidNotStart),
     }
+}
+
+/// The loader's own path for a file may be relative to an earlier working directory. musl's path for itself is whatever
+/// name it was run under, which under gcompat is not its own. The kernel knows better in both cases.
+#[inline(never)]
+fn path_of(LoadedFile(given, address): LoadedFile) -> Result<LongPath> {
+    let mut mapped = None;
+    if loader::is_musl() || !given.to_bytes().starts_with(b"/") {
+        sys::mapped_code(&mut |range, path| {
+            if range.contains(&address) {
+                mapped = LongPath::of(&[path]).ok().filter(|path| fs::stat(path.c_str()).is_ok());
+            }
+        })?;
+    }
+    mapped.map_or_else(|| LongPath::of(&[given.to_bytes()]), Ok)
 }
 
 /// If the job is stopped just as the new keeper leaves its process group, the job's SIGCONT misses the

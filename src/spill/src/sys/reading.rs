@@ -5,6 +5,7 @@ use super::text::split_once;
 use crate::Result;
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, FileType, Mode, OFlags, RawDir};
 use rustix::io;
@@ -58,6 +59,21 @@ pub fn list_part(path: &CStr, start: u64, limit: usize, visit: &mut dyn FnMut(&C
         }
     }
     Ok(0)
+}
+
+/// Calls `visit` with the addresses and the path of each file whose code this process has mapped.
+pub fn mapped_code(visit: &mut dyn FnMut(Range<usize>, &[u8])) -> Result<()> {
+    let address = |digits: &[u8]| usize::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+    lines(c"/proc/self/maps", &mut |line| {
+        if let Some((range, rest @ [_, _, b'x', ..])) = split_once(line, b' ')
+            && let Some((Some(start), Some(end))) =
+                split_once(range, b'-').map(|(from, to)| (address(from), address(to)))
+            && let Some(path_at) = rest.iter().position(|&byte| byte == b'/')
+        {
+            let path = &rest[path_at..];
+            visit(start..end, path.strip_suffix(b" (deleted)").unwrap_or(path));
+        }
+    })
 }
 
 /// Calls `visit` with each line of a file. Lines over 1 KiB come in pieces.

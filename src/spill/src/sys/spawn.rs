@@ -22,7 +22,7 @@ struct Plan<'a> {
     failure: AtomicI32,
 }
 
-/// Runs `program` as nobody's child, with all signals blocked. Returns its pid in the namespace of
+/// Runs `program` as nobody's child, with one variable and all signals blocked. Returns its pid in the namespace of
 /// this thread's children, except under qemu-user and valgrind.
 ///
 /// Both clones share the caller's memory and suspend it, as `vfork` does: no page table is copied,
@@ -31,12 +31,11 @@ struct Plan<'a> {
 pub fn spawn_detached(
     program: &CStr,
     arguments: [&CStr; 4],
-    environment: [&CStr; 2],
+    variable: &CStr,
     inherit: &[BorrowedFd],
 ) -> Result<Option<Pid>> {
     let [a, b, c, d] = arguments.map(CStr::as_ptr);
-    let [e, f] = environment.map(CStr::as_ptr);
-    let (arguments, environment) = (&[a, b, c, d, core::ptr::null()], &[e, f, core::ptr::null()]);
+    let (arguments, environment) = (&[a, b, c, d, core::ptr::null()], &[variable.as_ptr(), core::ptr::null()]);
     let stacks = Mapping::scratch(2 * STACK)?;
     let plan = Plan {
         program,
@@ -82,7 +81,7 @@ extern "C" fn execute(plan: *mut c_void) -> c_int {
     // SAFETY: `vfork` passes a plan that lives until this process has exec'd.
     let plan = unsafe { &*plan.cast::<Plan>() };
     let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    // After `seteuid`, the loader would take the new program for a setuid one and ignore LD_PRELOAD.
+    // After `seteuid`, the loader would take the new program for a setuid one, and the keeper would not act.
     let (user, group) = (process::geteuid(), process::getegid());
     let _ = rustix::thread::set_thread_res_gid(group, group, group);
     let _ = rustix::thread::set_thread_res_uid(user, user, user);
