@@ -34,9 +34,12 @@ mod variadic;
 mod wait;
 mod walk;
 
+use core::ffi::c_int;
+use spill::calls::{VariableList, loader};
+
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = at_load;
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, usize, VariableList) = at_load;
 
 /// Marks a copy of this library, so that a later copy in the same process leaves the work to it. The address that it
 /// gives differs between copies.
@@ -46,8 +49,12 @@ pub extern "C" fn shmspill_copy() -> usize {
 }
 
 /// Runs in every process. It touches no file.
-extern "C" fn at_load() {
+unsafe extern "C" fn at_load(_: c_int, _: usize, first_environment: VariableList) {
     convert::keeping_errno(|| {
+        // SAFETY: glibc passes the list that the process started with, which no `setenv` frees. musl passes nothing.
+        unsafe {
+            spill::calls::copy_environment(if loader::is_musl() { core::ptr::null() } else { first_environment })
+        };
         spill::calls::at_load();
         spawn::watch_forks();
     });

@@ -30,7 +30,7 @@ pub mod walk;
 
 pub use crate::shm::Name;
 pub use crate::shm::descriptors::{pass, pass_change};
-pub use crate::sys::{Descriptor, loader, system_call};
+pub use crate::sys::{Descriptor, VariableList, copy_environment, loader, system_call};
 
 /// Called at load. Does not return in a process that was started as a keeper.
 pub fn at_load() {

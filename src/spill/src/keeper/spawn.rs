@@ -75,8 +75,6 @@ fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle
 
 /// The pipe to report on and the id to take, if this process was started as a keeper.
 pub(super) fn orders() -> Option<(RawFd, KeeperId)> {
-    sys::with_variable(ORDERS, |orders| {
-        let (report, id) = split_once(orders.strip_prefix(b"1:")?, b':')?;
-        Some((number(report, 10)?, KeeperId::parse(id)?)).filter(|_| !sys::is_privileged())
-    })
+    let (report, id) = split_once(sys::variable(ORDERS).strip_prefix(b"1:")?, b':')?;
+    Some((number(report, 10)?, KeeperId::parse(id)?)).filter(|_| !sys::is_privileged())
 }

@@ -22,13 +22,13 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Called at load. Other processes get no handler, since they may forbid themselves the calls that it makes.
 pub fn prepare() {
-    if sys::with_variable(TASK, |pid| !pid.is_empty()) && !sys::is_privileged() && is_task_or_command() {
+    if !sys::variable(TASK).is_empty() && !sys::is_privileged() && is_task_or_command() {
         sys::at_exit(see_keeper_off);
     }
 }
 
 fn is_task_or_command() -> bool {
-    [TASK, COMMAND].iter().any(|name| sys::with_variable(name, |pid| number(pid, 10)) == Some(sys::pid()))
+    [TASK, COMMAND].iter().any(|name| number(sys::variable(name), 10) == Some(sys::pid()))
 }
 
 extern "C" fn see_keeper_off() {

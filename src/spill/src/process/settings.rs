@@ -22,10 +22,10 @@ pub fn has_folders() -> bool {
     HAS_FOLDERS.load(Relaxed)
 }
 
-/// Called at load, and again with the other settings, in case the program has set those two since.
+/// Called at load, and with the other settings if a hook needs those before that.
 pub fn glance() {
     for (is_set, name) in [(&LISTS_NAMES, c"SHMSPILL_NAMES"), (&HAS_FOLDERS, c"SHMSPILL_DIR")] {
-        is_set.store(sys::with_variable(name, |value| !value.is_empty()), Relaxed);
+        is_set.store(!sys::variable(name).is_empty(), Relaxed);
     }
 }
 
@@ -34,7 +34,7 @@ pub const TRIAL: &CStr = c"_SHMSPILL_TRIAL";
 
 /// Whether this is such a process. It must leave what it finds as it is, since dead names are evidence.
 pub fn is_trial() -> bool {
-    sys::with_variable(TRIAL, |value| !value.is_empty())
+    !sys::variable(TRIAL).is_empty()
 }
 
 /// This process's settings, read at the first need. Threads that race each read their own copy.
@@ -46,7 +46,7 @@ pub fn get() -> &'static Settings {
 fn read() -> crate::Result<&'static Settings> {
     let [settings] = sys::leak(|| DEFAULTS)?;
     for variable in &VARIABLES {
-        sys::with_variable(variable.name, |value| variable.set(settings, value));
+        variable.set(settings, sys::variable(variable.name));
     }
     glance();
     Ok(settings)

@@ -16,7 +16,9 @@ use core::ffi::CStr;
 pub fn mistakes_in_settings() {
     static SAID: Once = Once::new();
     if SAID.first(0) {
-        sys::for_each_variable(|name, value| Mistake::find(name, value).into_iter().for_each(|it| warning!("{it}")));
+        sys::variables()
+            .filter_map(|(name, value)| Mistake::find(name, value))
+            .for_each(|mistake| warning!("{mistake}"));
     }
 }
 

@@ -1,32 +1,69 @@
 //! What the process was started with.
 
+use super::Buffer;
 use super::text::split_once;
 use core::ffi::{CStr, c_char, c_int};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicPtr,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
 
-/// Shows `read` an environment variable, which is empty if it is not set.
-pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> T {
-    // SAFETY: `getenv` returns null or a C string. Only unsafe code can change that while `read` runs.
-    read(unsafe { libc::getenv(name.as_ptr()).as_ref().map_or(b"", |value| CStr::from_ptr(value).to_bytes()) })
+/// The variables that may be meant for us, each ended by a NUL, and then an empty one. Null until they are copied.
+static ENVIRONMENT: AtomicPtr<c_char> = AtomicPtr::new(core::ptr::null_mut());
+
+/// A list of `NAME=VALUE` strings that ends in null, as `environ` is.
+pub type VariableList = *const *const c_char;
+
+unsafe extern "C" {
+    static environ: VariableList;
 }
 
-/// Shows `read` the name and the value of every environment variable.
-pub fn for_each_variable(mut read: impl FnMut(&[u8], &[u8])) {
-    unsafe extern "C" {
-        static environ: *const *const c_char;
-    }
-    // SAFETY: it is null, or a list of C strings that ends in null. Only unsafe code can change that meanwhile.
+/// Copies the variables that may be meant for us. `getenv` is not safe beside another thread's `setenv`, and some
+/// programs overwrite the strings. Nearly every process has none, and then nothing is allocated.
+///
+/// # Safety
+/// `list` is null for `environ`, or else a list that is not freed meanwhile.
+pub unsafe fn copy_environment(list: VariableList) {
+    // SAFETY: as above. `environ` is read at load or before, when the program has yet to start its threads.
     unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            if let Some((name, value)) = split_once(CStr::from_ptr(*entry).to_bytes(), b'=') {
-                read(name, value);
-            }
-            entry = entry.add(1);
-        }
+        let list = if list.is_null() { environ } else { list };
+        let entries = (0..).map_while(|at| list.wrapping_add(at).as_ref()?.as_ref());
+        let candidates = entries.filter(|&&first| b"Ss_".contains(&(first as u8))).map(|entry| CStr::from_ptr(entry));
+        let ours = candidates.map(CStr::to_bytes_with_nul).filter(|entry| may_be_ours(entry));
+        let len = ours.clone().map(<[u8]>::len).sum::<usize>();
+        let copy = (len > 0).then(|| Buffer::new(len + 2).ok()).flatten().map_or(c"".as_ptr(), |mut copy| {
+            copy[..len].iter_mut().zip(ours.flatten()).for_each(|(place, byte)| *place = *byte);
+            core::mem::ManuallyDrop::new(copy).as_ptr().cast()
+        });
+        ENVIRONMENT.store(copy.cast_mut(), Release);
     }
+}
+
+/// A misspelt name counts too, so that it can be pointed out.
+fn may_be_ours(entry: &[u8]) -> bool {
+    let letters = entry.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_uppercase);
+    letters.take(7).eq(*b"SHMSPIL") || entry.starts_with(b"SLURM_TASK_PID=")
+}
+
+/// The name and the value of each of those variables, as they were when the process started.
+pub fn variables() -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
+    // SAFETY: the copy is a row of C strings that ends with an empty one, and it is never changed or freed.
+    unsafe {
+        if ENVIRONMENT.load(Acquire).is_null() {
+            copy_environment(core::ptr::null());
+        }
+        let entry_at = |start: *const c_char| (*start != 0).then(|| CStr::from_ptr(start));
+        let next = move |entry: &&CStr| entry_at(entry.as_ptr().add(entry.count_bytes() + 1));
+        core::iter::successors(entry_at(ENVIRONMENT.load(Acquire)), next)
+            .filter_map(|it| split_once(it.to_bytes(), b'='))
+    }
+}
+
+/// The value of one of those variables. It is empty if that is not set.
+pub fn variable(name: &CStr) -> &'static [u8] {
+    variables().find(|&(found, _)| found == name.to_bytes()).map_or(b"", |(_, value)| value)
 }
 
 /// Has `exit` call `handler`. One that a library's constructor adds runs after the program's, and all destructors.
