@@ -40,6 +40,11 @@ hooks! {
     fn [futimesat](at: c_int, path: Path, times: Any) -> c_int
         => |_, with| relative(Changes, at, path, 0, |path, _| with(at, path, times));
 
+    fn [inotify_add_watch](watcher: c_int, path: Path, events: u32) -> c_int => |same, with| {
+        let on_file = |path| with(watcher, path, events & !libc::IN_DONT_FOLLOW);
+        run(Reads, name(AT_FDCWD, path), events & libc::IN_DONT_FOLLOW == 0, same, on_file)
+    };
+
     fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize
         => |_, with| following(Reads, path, |path| with(path, key, out, size));
     fn [lgetxattr](path: Path, key: Any, out: Any, size: usize) -> isize

@@ -2,6 +2,7 @@
 
 use core::ffi::{CStr, c_char, c_int};
 use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use spill::calls::links::true_error_for_folder;
 use spill::calls::{Descriptor, Name};
 use spill::{Errno, Result};
 
@@ -62,7 +63,20 @@ pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {
     keeping_errno(work).unwrap_or_else(fail)
 }
 
-/// The same for a function that returns 0.
+/// Makes a call whose path has to be a folder.
+///
+/// # Safety
+/// As for [`name`].
+#[inline]
+pub unsafe fn on_folder<T: Returned>(at: c_int, path: *const c_char, call: impl FnOnce() -> T) -> T {
+    match check(call()) {
+        // SAFETY: as above, and with these errors the kernel has read the path.
+        Err(errno @ (Errno::ACCESS | Errno::NOENT)) => fail(true_error_for_folder(unsafe { name(at, path) }, errno)),
+        result => result.unwrap_or(T::FAILED),
+    }
+}
+
+/// The same as [`answer`] for a function that returns 0.
 #[inline]
 pub fn status(work: impl FnOnce() -> Result<()>) -> c_int {
     answer(|| work().map(|()| 0))

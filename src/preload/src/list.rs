@@ -1,6 +1,6 @@
 //! `readdir` and `scandir`. On 64-bit systems, the `64` spellings have the same records.
 
-use crate::convert::{check, fd, name, string};
+use crate::convert::{check, fd, name, on_folder, string};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{AT_FDCWD, DIR, dirent};
 use spill::calls::list as logic;
@@ -12,7 +12,7 @@ type List = *mut *mut *mut dirent;
 hooks! {
     fn [opendir](path: *const c_char) -> *mut DIR => |same, _| {
         let note = |&stream: &*mut DIR| logic::note_opened(string(path).unwrap_or_default(), fd(libc::dirfd(stream)));
-        check(same()).inspect(note).unwrap_or_default()
+        check(on_folder(AT_FDCWD, path, same)).inspect(note).unwrap_or_default()
     };
     fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent => |same, _| loop {
         let entry = same();
@@ -33,9 +33,11 @@ hooks! {
     };
 
     fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
-        => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None)).unwrap_or_else(same);
+        => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None))
+            .unwrap_or_else(|| on_folder(AT_FDCWD, path, same));
     fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
-        => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None)).unwrap_or_else(same);
+        => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None))
+            .unwrap_or_else(|| on_folder(at, path, same));
 }
 
 /// An entry that glibc has just filled. It may be shorter than `struct dirent`.

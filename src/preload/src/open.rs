@@ -2,7 +2,7 @@
 //!
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
-use crate::convert::{answer, check, fail, fd, name, opened, string};
+use crate::convert::{answer, check, fail, fd, name, on_folder, opened, string};
 use core::ffi::{c_char, c_int};
 use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -56,7 +56,8 @@ hooks! {
     fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int
         => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
 
-    fn [chdir](path: *const c_char) -> c_int => |same, _| spelling::change_directory(same);
+    fn [chdir](path: *const c_char) -> c_int
+        => |same, _| on_folder(AT_FDCWD, path, || spelling::change_directory(same));
     fn [fchdir](folder: c_int) -> c_int => |same, _| spelling::change_directory(same);
 }
 

@@ -4,16 +4,17 @@ use crate::convert::{answer, check, status, string};
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use libc::mode_t;
 use rustix::fs::{Mode, OFlags};
-use spill::Result;
 use spill::calls::semaphore::{self as logic, Semaphore};
+use spill::{Errno, Result};
 
 hooks! {
     fn [sem_open](given: *const c_char, flags: c_int, mode: mode_t, value: c_uint) -> *mut c_void
-        => |same, _| answer(|| {
+        => |same, with| answer(|| {
+            let exists = || check(with(given, 0, 0, 0)).inspect(|&found| _ = sem_close(found)) != Err(Errno::NOENT);
             let (flags, mode) = (OFlags::from_bits_retain(flags as u32), Mode::from_bits_retain(mode & 0o777));
             let native = check(same()).map(<*mut c_void>::expose_provenance);
-            let opened = logic::open(string(given).unwrap_or_default(), flags, mode, native, &|| new_semaphore(value));
-            opened.map(core::ptr::with_exposed_provenance_mut)
+            logic::open(string(given).unwrap_or_default(), flags, mode, native, &exists, &|| new_semaphore(value))
+                .map(core::ptr::with_exposed_provenance_mut)
         });
     fn [sem_close](semaphore: *mut c_void) -> c_int
         => |same, _| status(|| logic::close(semaphore.addr(), || check(same()).map(drop)));

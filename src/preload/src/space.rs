@@ -1,8 +1,9 @@
-//! `statfs` and `statvfs`. Their answer depends on who asks, so they need their return address.
+//! `statfs`, `statvfs` and `pathconf`. The answer of the first two depends on who asks, so they need their return address.
 
-use crate::convert;
-use core::ffi::{c_char, c_int};
-use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_unusable};
+use crate::convert::{self, check};
+use core::ffi::{c_char, c_int, c_long};
+use spill::Errno;
+use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_link, in_place_of_unusable};
 
 /// Exports each spelling as two instructions, which add the return address as a third argument.
 macro_rules! asking_hooks {
@@ -35,7 +36,12 @@ macro_rules! asking_hooks {
                             ((*out).f_bfree, (*out).f_bavail) = (0, 0);
                             return 0;
                         }
-                        let result = ask(subject, out);
+                        let result = convert::answer(|| match (check(ask(subject, out)), $subject(subject)) {
+                            (Err(errno @ (Errno::ACCESS | Errno::NOENT)), Some(Subject::Path(path))) => {
+                                check(ask(in_place_of_link(path, errno)?.as_ptr() as _, out))
+                            }
+                            (result, _) => result,
+                        });
                         // tmpfs keeps no blocks back for root, which rules out most disks at no cost.
                         // The two structures name their fields alike.
                         if result == 0 && (*out).f_bfree == (*out).f_bavail {
@@ -59,6 +65,17 @@ asking_hooks! {
     Fstatfs: fstatfs fstatfs64 (c_int => of_descriptor, libc::statfs);
     Statvfs: statvfs statvfs64 (*const c_char => of_path, libc::statvfs);
     Fstatvfs: fstatvfs fstatvfs64 (c_int => of_descriptor, libc::statvfs);
+}
+
+hooks! {
+    // It also returns -1, and leaves errno alone, for a limit that does not exist.
+    fn [pathconf](path: *const c_char, key: c_int) -> c_long => |same, with| {
+        let may_be_ours = |path| in_place_of_link(path, Errno::NOENT);
+        match convert::keeping_errno(|| convert::string(path).map(may_be_ours)) {
+            Some(Ok(shm)) => with(shm.as_ptr(), key),
+            _ => same(),
+        }
+    };
 }
 
 unsafe fn of_path<'a>(path: *const c_char) -> Option<Subject<'a>> {

@@ -47,6 +47,11 @@ impl PathCall<'_> {
     /// Makes the call on the file that its path stands for.
     #[inline]
     pub fn run(&self) -> Result<isize> {
+        self.dispatch().map_err(|errno| links::true_error(self.name, errno))
+    }
+
+    #[inline]
+    fn dispatch(&self) -> Result<isize> {
         let name = self.name;
         if self.effect == Effect::Reads {
             return self.read(spelling::locate(name));

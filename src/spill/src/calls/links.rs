@@ -9,6 +9,7 @@ use crate::sys::text::split_path;
 use crate::sys::{self, LongPath};
 use crate::{Errno, Result, backing};
 use core::ffi::CStr;
+use rustix::fd::BorrowedFd;
 use rustix::fs;
 
 /// The kernel's own limit.
@@ -31,7 +32,7 @@ pub fn readlink<'a>(
         return Err(Errno::INVAL);
     }
     // Other links give themselves away by their text, at no further cost, unless it may be cut short.
-    let text = native()?;
+    let text = native().map_err(|errno| true_error(name, errno))?;
     let may_be_ours =
         !overwrites_path && text.starts_with(b"/") && (text.len() == room || Target::parse(text).is_some());
     if may_be_ours && spelling::locate_link(name).is_some() { Err(Errno::INVAL) } else { Ok(text.len() as isize) }
@@ -57,6 +58,34 @@ fn is_alive(name: InShm) -> bool {
 pub(super) fn may_have_hit_ours(name: Name, errno: Errno) -> bool {
     matches!(errno, Errno::ACCESS | Errno::LOOP)
         || errno == Errno::NOENT && (settings::lists_names() || spelling::may_lead_to_shm(name))
+}
+
+/// ENOTDIR, if a call has failed because its path goes on past a spilled name that the kernel could not follow.
+#[inline]
+pub fn true_error(name: Name, errno: Errno) -> Errno {
+    let is_doubtful = errno == Errno::ACCESS || errno == Errno::NOENT && spelling::may_lead_to_shm(name);
+    if is_doubtful && passes_spilled_name(name.at, name.path.to_bytes()) { Errno::NOTDIR } else { errno }
+}
+
+/// The same for a call that needs the whole path to be a folder.
+#[inline]
+pub fn true_error_for_folder(name: Name, errno: Errno) -> Errno {
+    if may_have_hit_ours(name, errno) && leads_to_spilled_name(name) { Errno::NOTDIR } else { true_error(name, errno) }
+}
+
+/// Whether a path leads to a spilled name whose memory exists.
+pub fn leads_to_spilled_name(name: Name) -> bool {
+    follow(name, &mut |name| is_alive(name).then_some(())).is_some()
+}
+
+/// Tests the longest start of the path that exists and is followed by a slash.
+#[inline(never)]
+fn passes_spilled_name(at: BorrowedFd, path: &[u8]) -> bool {
+    let ends = (1..path.len()).rev().filter(|&end| path[end] == b'/' && path[end - 1] != b'/');
+    let test = |path: &CStr| {
+        Name { at, path }.lstat().map(|entry| sys::is_link(&entry) && leads_to_spilled_name(Name { at, path }))
+    };
+    ends.map(|end| sys::with_path(&[&path[..end]], test)).find_map(Result::ok) == Some(true)
 }
 
 /// Whether a path ends in a symbolic link, of anybody's.

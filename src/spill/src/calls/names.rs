@@ -29,19 +29,20 @@ fn locate(name: Name) -> Option<InShm> {
 pub fn unlink(name: Name, native: Native) -> Result<()> {
     match locate(name) {
         Some(name) => changing(&[NameKey::of(name)], || replace(name, native)),
-        None => native(),
+        None => native().map_err(|errno| links::true_error(name, errno)),
     }
 }
 
 /// `shm_unlink`.
 pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
     let removed = shm::path_of_shm_open(given).map_or_else(native, |path| unlink(Name::new(path.c_str()), native));
-    removed.or_else(|errno| StandIn::after(errno, b"", given, false)?.unlink())
+    removed.or_else(|errno| StandIn::after(errno, b"", given, None)?.unlink())
 }
 
 /// `rename`. With `swaps`, the two names are exchanged.
 #[inline(never)]
 pub fn rename(from: Name, to: Name, swaps: bool, native: Native) -> Result<()> {
+    let native = &|| native().map_err(|errno| links::true_error(to, links::true_error(from, errno)));
     let Some(either) = locate(from).or_else(|| locate(to)) else { return native() };
     let (inside_from, inside_to) = (shm::locate(from), shm::locate(to));
     changing(&[inside_from, inside_to].map(|name| NameKey::of(name.unwrap_or(either))), || {
@@ -65,6 +66,10 @@ fn replace(name: InShm, native: Native) -> Result<()> {
 /// `/dev/shm` is no mount of its own. The link would then outlast its memory, whereas EXDEV makes `mv` copy.
 #[inline(never)]
 fn would_escape(name: InShm, to: Name) -> bool {
+    // The kernel has other errors for these.
+    if matches!(to.split().1, b"" | b"." | b"..") {
+        return false;
+    }
     let (Ok(entry), Ok(folder)) = (name.lstat(), to.folder_stat()) else { return false };
     let is_spilled = |entry: InShm, kind| kind == FileType::Symlink && Link::read(entry).is_some();
     let is_too_deep =
@@ -78,7 +83,7 @@ fn would_escape(name: InShm, to: Name) -> bool {
 /// `link` and `linkat`. Unless the call `follows` links, the kernel gives our link a second name, which is just right.
 #[inline(never)]
 pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
-    let link = || match native() {
+    let link = || match native().map_err(|errno| links::true_error(to, links::true_error(from, errno))) {
         Err(refusal @ (Errno::XDEV | Errno::NOENT | Errno::ACCESS)) if follows => match shm::locate(to) {
             Some(to) => link_to_file(from, to, refusal),
             None => Err(refusal),

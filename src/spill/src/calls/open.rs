@@ -8,8 +8,9 @@ use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
 use super::{adoption, links, space, spelling};
 use crate::policy::families::CreatedBy;
-use crate::shm::descriptors::Opened;
+use crate::report::advice;
 use crate::shm::descriptors::births::Moment;
+use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, InShm, Name};
 use crate::sys::Descriptor;
 use crate::{Errno, Result};
@@ -35,8 +36,10 @@ pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Des
 
 /// `shm_open`.
 pub fn shm_open(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
-    shm_open_in_shm(given, flags, mode, native)
-        .or_else(|errno| StandIn::after(errno, b"", given, creates(flags))?.open(flags, mode).map(Descriptor::from))
+    let exists = || native(OFlags::PATH).err() != Some(Errno::NOENT);
+    shm_open_in_shm(given, flags, mode, native).or_else(|errno| {
+        StandIn::after(errno, b"", given, creates(flags).then_some(&exists))?.open(flags, mode).map(Descriptor::from)
+    })
 }
 
 #[inline(never)]
@@ -67,7 +70,12 @@ fn created_by(flags: OFlags) -> CreatedBy {
 
 #[inline(never)]
 fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcome {
-    opening::open(name, flags, mode, Plan::for_flags(name, created_by(flags), flags), native)
+    let plan = Plan::for_flags(name, created_by(flags), flags);
+    let outcome = opening::open(name, flags, mode, plan, native);
+    if matches!(outcome, Outcome::Done(Err(Errno::ACCESS))) && plan.opened.facts.contains(Facts::LISTED) {
+        advice::refused_creation(name);
+    }
+    outcome
 }
 
 /// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.
@@ -127,5 +135,5 @@ fn open_through_links(name: Name, flags: OFlags, mode: Mode, errno: Errno) -> Ou
     } else {
         links::follow(name, &mut open)
     };
-    outcome.unwrap_or(Outcome::Done(Err(errno)))
+    outcome.unwrap_or_else(|| Outcome::Done(Err(links::true_error(name, errno))))
 }

@@ -26,10 +26,11 @@ pub fn open(
     flags: OFlags,
     mode: Mode,
     native: Result<usize>,
+    exists: &dyn Fn() -> bool,
     new: &dyn Fn() -> Result<Semaphore>,
 ) -> Result<usize> {
     native.inspect(|_| note_shm_works()).or_else(|errno| {
-        let name = StandIn::after(errno, prefix(), given, flags.contains(OFlags::CREATE))?;
+        let name = StandIn::after(errno, prefix(), given, flags.contains(OFlags::CREATE).then_some(exists))?;
         let file = open_or_create(&name, flags, mode, new)?;
         let about = fs::fstat(&file)?;
         // A mapping past the end would be a SIGBUS.
@@ -79,5 +80,5 @@ pub fn close(address: usize, native: impl FnOnce() -> Result<()>) -> Result<()> 
 /// `sem_unlink`, after glibc has tried.
 #[inline]
 pub fn unlink(given: &CStr, native: Result<()>) -> Result<()> {
-    native.or_else(|errno| StandIn::after(errno, prefix(), given, false)?.unlink())
+    native.or_else(|errno| StandIn::after(errno, prefix(), given, None)?.unlink())
 }

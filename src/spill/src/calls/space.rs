@@ -1,5 +1,6 @@
 //! `statfs` and `statvfs`. Room is reported only to those who can use it.
 
+use super::links;
 use crate::Errno;
 pub use crate::policy::askers::Call;
 use crate::policy::askers::{self, Signs};
@@ -53,6 +54,17 @@ pub fn in_place_of_unusable(path: &CStr) -> Option<&'static CStr> {
         Err(Errno::NOENT) => Some(c"/"),
         _ => None,
     }
+}
+
+/// For a call that has failed with `errno`: the path to ask about instead, if the kernel could not follow one of our
+/// links. It fails if the path goes on past that link.
+#[inline]
+pub fn in_place_of_link(path: &CStr, errno: Errno) -> Result<&'static CStr, Errno> {
+    let name = Name::new(path);
+    if links::may_have_hit_ours(name, errno) && links::leads_to_spilled_name(name) {
+        return Ok(shm::PATH);
+    }
+    Err(links::true_error(name, errno))
 }
 
 /// The figures to report instead of `real`, if any. `caller` is the address that the call returns to.

@@ -31,23 +31,39 @@ pub fn note_shm_works() {
 
 impl StandIn {
     /// Finds the stand-in for a name on which glibc has failed with `errno`. If there is to be none, it fails
-    /// the same way. `prefix` goes before the name, and the folder is made if the call `creates`.
+    /// the same way. `prefix` goes before the name. A call that creates passes a way to ask glibc if the name exists.
     #[inline(never)]
-    pub fn after(errno: Errno, prefix: &[u8], given: &CStr, creates: bool) -> Result<Self> {
-        // glibc before 2.34 says ENOSYS if it finds no tmpfs at all.
-        if !matches!(errno, Errno::NOENT | Errno::ROFS | Errno::NOSYS) || SHM_WORKS.load(Relaxed) {
+    pub fn after(errno: Errno, prefix: &[u8], given: &CStr, exists: Option<&dyn Fn() -> bool>) -> Result<Self> {
+        // Before 2.34, glibc takes any tmpfs in place of /dev/shm. It says EACCES if that is root's /dev, and ENOSYS
+        // if there is none.
+        let is_refused = errno == Errno::ACCESS && exists.is_some();
+        if !is_refused && (!matches!(errno, Errno::NOENT | Errno::ROFS | Errno::NOSYS) || SHM_WORKS.load(Relaxed)) {
             return Err(errno);
         }
-        match room::in_shm() {
-            Err(Errno::NOENT | Errno::ROFS) => {}
-            Ok(_) => {
-                note_shm_works();
+        let path = shm::path_of_shm_open(given);
+        let name = path.as_ref().and_then(|path| shm::locate(Name::new(path.c_str())));
+        match (room::in_shm(), name) {
+            // One name must not get two memories.
+            (Err(Errno::NOENT | Errno::ROFS), _) if !is_refused || exists.is_some_and(|exists| !exists()) => {}
+            (Ok(_), Some(name)) if is_refused => {
+                advice::refused_creation(name);
                 return Err(errno);
             }
-            Err(_) => return Err(errno),
+            (room, _) => {
+                SHM_WORKS.fetch_or(room.is_ok(), Relaxed);
+                return Err(errno);
+            }
         }
-        let path = shm::path_of_shm_open(given).ok_or(if errno == Errno::NOSYS { Errno::INVAL } else { errno })?;
-        let name = shm::locate(Name::new(path.c_str())).ok_or(errno)?;
+        let Some(name) = name else {
+            let is_too_long = given.to_bytes().iter().filter(|&&byte| byte != b'/').count() > 255;
+            return Err(if path.is_some() {
+                errno
+            } else if is_too_long {
+                Errno::NAMETOOLONG
+            } else {
+                Errno::INVAL
+            });
+        };
         let mut entry = Text::of(prefix);
         entry.push(name.split().1);
         if entry.is_cut() {
@@ -58,7 +74,7 @@ impl StandIn {
             return Err(errno);
         }
         // The file is to get the lowest free number. Renumbering it afterwards would end the program's locks on it.
-        Ok(Self { folder: sys::out_of_the_way(open_folder(name, creates)?)?, entry })
+        Ok(Self { folder: sys::out_of_the_way(open_folder(name, exists.is_some())?)?, entry })
     }
 
     /// Opens its file, as `shm_open` does.

@@ -107,7 +107,7 @@ pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Opti
         Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
         // The kernel may have followed one of our links to a spill file, or failed to follow one.
         Ok(Some((FileType::RegularFile, 1))) => follows && (settings::has_folders() || spelling::may_lead_to_shm(name)),
-        Err(errno) => follows && links::may_have_hit_ours(name, errno),
+        Err(errno) => links::may_have_hit_ours(name, errno),
         _ => false,
     };
     is_doubtful.then(|| look_again(name, follows, answer.map(A::diskless)))?
@@ -121,7 +121,7 @@ fn look_again<A: Answer>(name: Name, follows: bool, seen: Result<Option<(FileTyp
     };
     match seen {
         Ok(Some((FileType::RegularFile, 1))) if !links::is_link(name) => None,
-        Err(_) => through_links().map(Ok),
+        Err(errno) => Some(follows.then(through_links).flatten().ok_or_else(|| links::true_error(name, errno))),
         _ => Some(through_links().map_or_else(|| ask_anew(name, flags), Ok)),
     }
 }

@@ -40,7 +40,7 @@ pub fn fopen<S: Stream>(
         match (Moment::now(), native()) {
             (at, Ok(stream)) if !adopt(name, &stream, flags, at) && may_wrap => stream.close(),
             (_, Err(errno)) if may_wrap && links::may_have_hit_ours(name, errno) && links::is_link(name) => {}
-            (_, opened) => return opened,
+            (_, opened) => return opened.map_err(|errno| links::true_error(name, errno)),
         }
     }
     let fd = open::open(name, flags, NEW_FILE, native_open)?;

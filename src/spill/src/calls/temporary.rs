@@ -5,6 +5,7 @@ use super::opening::MAX_ROUNDS;
 use super::{adoption, spelling};
 use crate::backing::Failure;
 use crate::policy::families::CreatedBy;
+use crate::report::advice;
 use crate::shm::descriptors::Facts;
 use crate::shm::{self, Name};
 use crate::sys::Descriptor;
@@ -35,7 +36,14 @@ pub fn mkstemp(
     if let Some(fd) = plan.spills.then(|| spill(template, letters_at, plan, flags)).flatten() {
         return Ok(fd);
     }
-    let fd = native(template)?;
+    let fd = native(template).inspect_err(|&errno| {
+        if errno == Errno::ACCESS
+            && plan.opened.facts.contains(Facts::LISTED)
+            && let Some(name) = shm::locate(name(template))
+        {
+            advice::refused_creation(name);
+        }
+    })?;
     plan.opened.facts |= Facts::CREATED;
     if is_in_shm && let (Some(name), Ok(file)) = (shm::locate(name(template)), fs::fstat(fd)) {
         creation::record(name, fd, &file, plan.opened);

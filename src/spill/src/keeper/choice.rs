@@ -95,6 +95,7 @@ fn connect(dir: KeeperDir) -> Result<Chosen> {
 
 #[inline(never)]
 fn find_or_start() -> Result<Chosen, Obstacle> {
+    Obstacle::of_system().map_or(Ok(()), Err)?;
     let own_scope = scope(sys::pid_namespace())?;
     if let Some(chosen) = find(own_scope) {
         return Ok(chosen);

@@ -1,8 +1,9 @@
 //! Why no memfd can be had.
 
-use crate::Errno;
 use crate::sys::text::Why;
+use crate::{Errno, sys};
 use core::fmt::{self, Display, Formatter};
+use rustix::fs;
 
 /// What stands in the way of a memfd, or of the keeper that would hold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +12,10 @@ pub enum Obstacle {
     KeeperLost,
     /// A new keeper ended, or never reported that it was ready.
     KeeperDidNotStart,
+    /// `/proc` is missing or covered.
+    NoProc,
+    /// proot follows the links in `/proc` itself, and fails on those that lead to no path.
+    Proot,
     /// The process is between `unshare(CLONE_NEWPID)` and its first `fork`.
     NotForkedYet,
     /// The process is at its limit of descriptors.
@@ -39,6 +44,10 @@ impl Display for Obstacle {
             Self::KeeperLost => is_refused(&"no keeper would take the segment"),
             Self::KeeperDidNotStart => is_refused(&"the keeper did not start"),
             Self::System(errno) => is_refused(&Why(errno)),
+            Self::NoProc => f.write_str("/proc is not mounted, and memfd needs /proc. Mount it, or enlarge /dev/shm"),
+            Self::Proot => {
+                f.write_str("under proot, the links in /proc that memfd needs lead nowhere. Enlarge /dev/shm")
+            }
             Self::NotForkedYet => f.write_str(
                 "this process has a new pid namespace and has not forked yet, so it cannot start a keeper process. \
                  Fork first",
@@ -49,6 +58,16 @@ impl Display for Obstacle {
 }
 
 impl Obstacle {
+    /// What rules every memfd out on this system, if anything.
+    pub fn of_system() -> Option<Self> {
+        let namespace = c"/proc/self/ns/mnt";
+        if !sys::has_proc() {
+            Some(Self::NoProc)
+        } else {
+            (fs::stat(namespace).err() == Some(Errno::NOENT) && fs::lstat(namespace).is_ok()).then_some(Self::Proot)
+        }
+    }
+
     /// Whether a `SHMSPILL_DIR` folder would get round it.
     pub fn spares_folders(self) -> bool {
         !matches!(self, Self::NotForkedYet | Self::NoDescriptors)

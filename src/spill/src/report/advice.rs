@@ -4,11 +4,12 @@ use crate::Errno;
 use crate::format::Target;
 use crate::keeper::Obstacle;
 use crate::policy::settings::Mistake;
-use crate::process::log::{Once, warning, warning_once};
-use crate::shm::{InShm, Link};
+use crate::process::log::{Once, debug, warning, warning_once};
+use crate::shm::{self, InShm, Link};
 use crate::sys;
 use crate::sys::text::{Escaped, Why};
 use core::ffi::CStr;
+use rustix::fs::{self, Access};
 
 /// Warns of mistakes in the settings, once. Only processes that make a segment or find no room call this, so
 /// that the shell commands of the same job stay quiet.
@@ -27,6 +28,8 @@ pub fn no_backing(name: InShm, obstacle: Obstacle) {
     let folder = if obstacle.spares_folders() { ". If there is a second tmpfs, put it in SHMSPILL_DIR" } else { "" };
     match obstacle {
         Obstacle::NoDescriptors => out_of_descriptors(),
+        // It may well fit. If it does not, the line for that names the same cause.
+        Obstacle::NoProc | Obstacle::Proot => debug!("{name} stays: {obstacle}"),
         _ => warning_once!("{name} stays in /dev/shm: {obstacle}{folder}"),
     }
 }
@@ -71,6 +74,17 @@ pub fn cannot_keep_alive(name: InShm, obstacle: Obstacle) {
 /// No name can be made in `/dev/shm`.
 pub fn unusable_shm(_: InShm, errno: Errno) {
     warning_once!("segments need their names in /dev/shm ({}): mount a writable tmpfs of any size there", Why(errno));
+}
+
+/// Making a segment or a semaphore has failed with EACCES. Says so if `/dev/shm` itself is the reason.
+#[inline(never)]
+pub fn refused_creation(name: InShm) {
+    if fs::access(shm::PATH, Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS) {
+        let user = sys::user();
+        warning_once!(
+            "{name} cannot be made, since user {user} may not write to /dev/shm. Have root run: chmod 1777 /dev/shm"
+        );
+    }
 }
 
 /// `/dev/shm` takes no names, and the folder that should stand in for it cannot be made.

@@ -2,7 +2,6 @@
 
 use super::advice::{mistakes_in_settings, out_of_descriptors};
 use super::occupants;
-use crate::Errno;
 use crate::keeper::Obstacle;
 use crate::moving::Refusal;
 use crate::policy::families::CreatedBy;
@@ -141,10 +140,9 @@ impl Line<'_> {
         }
         let remedy =
             Remedy::spill(settings, if would_spill_as_made { Made::OnAmpleShm } else { self.made() }, self.room);
-        let lacks_proc = !sys::has_proc() && settings.folders.items().next().is_none();
         let no_memfd = match self.event {
-            Event::Refused(_, Refusal::NoBacking(obstacle)) => Some(obstacle),
-            _ => lacks_proc.then_some(Obstacle::System(Errno::NOENT)),
+            Event::Refused(_, Refusal::NoBacking(obstacle)) => Obstacle::of_system().or(Some(obstacle)),
+            _ => Obstacle::of_system().filter(|_| settings.folders.items().next().is_none()),
         };
         let never_looks_ample = !Room { free: self.room.total, ..self.room }.is_ample(settings);
         let preload = "Preload the whole container, and set";
