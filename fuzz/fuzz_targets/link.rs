@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use spill::parsers::{MemfdName, Target};
+use spill::format::{MemfdName, Target};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(target) = Target::parse(bytes) {

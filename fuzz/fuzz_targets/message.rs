@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use spill::parsers::Message;
+use spill::keeper::Message;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(message) = Message::parse(bytes) {

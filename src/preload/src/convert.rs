@@ -54,7 +54,7 @@ pub fn missing<T: Returned>() -> T {
 #[inline(never)]
 pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
     // SAFETY: as above.
-    unsafe { spill::calls::system_call(number, arguments) }.map_or_else(fail, |result| result as isize)
+    unsafe { spill::sys::kernel::call(number, arguments) }.map_or_else(fail, |result| result as isize)
 }
 
 /// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.

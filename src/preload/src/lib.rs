@@ -55,6 +55,8 @@ unsafe extern "C" fn at_load(_: c_int, _: usize, first_environment: VariableList
         unsafe {
             spill::calls::copy_environment(if loader::is_musl() { core::ptr::null() } else { first_environment })
         };
+        // SAFETY: the program has yet to start. A copy in `/etc/ld.so.preload` is loaded into a keeper's process too.
+        unsafe { keeper::take_over_if_asked() };
         spill::calls::at_load();
         spawn::watch_forks();
     });

@@ -1,28 +1,10 @@
 //! What Rust needs in place of std, which would cost every process libgcc_s and a slower start.
 
-use core::alloc::{GlobalAlloc, Layout};
-
 #[link(name = "c")]
 unsafe extern "C" {}
 
-/// For the keeper's process alone.
-struct Malloc;
-
 #[global_allocator]
-static HEAP: Malloc = Malloc;
-
-// SAFETY: `memalign` and `free` keep the same promises.
-unsafe impl GlobalAlloc for Malloc {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the alignment is a power of two.
-        unsafe { libc::memalign(layout.align(), layout.size()).cast() }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
-        // SAFETY: it came from `alloc`.
-        unsafe { libc::free(block.cast()) }
-    }
-}
+static HEAP: keeper::Malloc = keeper::Malloc;
 
 #[panic_handler]
 fn panic(panic: &core::panic::PanicInfo) -> ! {
@@ -39,9 +21,11 @@ extern "C" fn personality() -> core::ffi::c_int {
 
 /// Where the library starts when it is run as a program, which is how a keeper starts.
 extern "C" fn run_as_program() -> ! {
-    spill::calls::at_load();
-    // SAFETY: always allowed.
-    unsafe { libc::_exit(1) }
+    // SAFETY: nothing else runs in this process.
+    unsafe {
+        keeper::take_over_if_asked();
+        libc::_exit(1)
+    }
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -62,15 +62,15 @@ extern crate alloc;
 
 mod backing;
 pub mod calls;
-mod format;
-mod keeper;
+pub mod format;
+pub mod keeper;
 mod moving;
 mod policy;
 mod process;
 mod report;
-mod shm;
+pub mod shm;
 #[allow(unsafe_code)]
-mod sys;
+pub mod sys;
 #[cfg(test)]
 mod testing;
 
@@ -83,10 +83,4 @@ pub type Result<T, E = Errno> = core::result::Result<T, E>;
 /// Prints a panic's message, which is all that can be done about one.
 pub fn report_bug(panic: &core::panic::PanicInfo) {
     process::log::warning!("this is a bug, please report it: {panic}");
-}
-
-/// The parsers of what other processes store or send, for the fuzz targets.
-pub mod parsers {
-    pub use crate::format::{MemfdName, Target};
-    pub use crate::keeper::Message;
 }

@@ -30,12 +30,11 @@ pub mod walk;
 
 pub use crate::shm::Name;
 pub use crate::shm::descriptors::{pass, pass_change};
-pub use crate::sys::{Descriptor, VariableList, copy_environment, loader, system_call};
+pub use crate::sys::{Descriptor, VariableList, copy_environment, loader};
 
-/// Called at load. Does not return in a process that was started as a keeper.
+/// Called at load.
 pub fn at_load() {
     loader::count_objects();
-    crate::keeper::take_over_if_asked();
     // A process may have one copy from `/etc/ld.so.preload`, and another from `LD_PRELOAD`.
     if !loader::is_defined_earlier(b"shmspill_copy") {
         crate::keeper::step_end::prepare()

@@ -21,9 +21,12 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, CWD, FileType, FlockOperation, Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-pub(super) const SOCKET: &CStr = c"socket";
-const PUT: &CStr = c"put";
-const SHARERS: &CStr = c"sharers";
+/// Where the keeper listens.
+pub const SOCKET: &CStr = c"socket";
+/// A link to the socket, for as long as the keeper takes new segments.
+pub const PUT: &CStr = c"put";
+/// The folder that lists the other keepers which hold some of its segments too.
+pub const SHARERS: &CStr = c"sharers";
 
 /// The folder of the keeper with this id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +79,7 @@ impl KeeperDir {
 
     /// Removes the folders of sharers that were killed with their containers. Returns whether any sharer is left.
     #[inline(never)]
-    pub(super) fn remove_dead_sharers(self) -> bool {
+    pub fn remove_dead_sharers(self) -> bool {
         let mut is_any_left = false;
         let _ = sys::list(CWD, self.inner_path(SHARERS).c_str(), &mut |sharers, entry, _| {
             let Some(sharer) = KeeperId::parse(entry.to_bytes()).map(Self) else { return };
@@ -107,7 +110,7 @@ impl KeeperDir {
     }
 
     /// Whether any of its anchors is still needed for that reason.
-    fn is_needed(self) -> bool {
+    pub fn is_needed(self) -> bool {
         let mut is_kept = |_: BorrowedFd, entry: &CStr, _| {
             number(entry.to_bytes(), 16).is_some_and(|id| !self.anchor(id).is_nameless() && self.is_kept_elsewhere(id))
         };
@@ -178,33 +181,9 @@ impl KeeperDir {
         Ok(sys::peer(&self.connect()?.0)?.map_or(0, |peer| peer.pid))
     }
 
-    /// Whether new segments would still come to it.
-    pub(super) fn takes_segments(self) -> bool {
-        signpost::read(self.0.scope) == Some(self.0) && fs::lstat(self.inner_path(PUT).c_str()).is_ok()
-    }
-
     /// Sends new segments elsewhere. The keeper serves those it has, and then leaves.
-    pub(super) fn retire(self) {
+    pub fn retire(self) {
         let _ = fs::unlink(self.inner_path(PUT).c_str());
-    }
-
-    /// Makes the folder, and makes it the working directory. Returns the open folder, whose lock
-    /// shows that the keeper lives, and the listening socket.
-    pub(super) fn build(self) -> Result<(OwnedFd, OwnedFd)> {
-        // Others may reach the socket, but neither list the ids nor take the lock.
-        let mode = Mode::from_raw_mode(0o711);
-        fs::mkdir(self.path().c_str(), mode)?;
-        let folder = self.open()?;
-        fs::flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
-        rustix::process::fchdir(&folder)?;
-        fs::mkdir(self.0.entries().c_str(), mode)?;
-        fs::mkdir(SHARERS, Mode::from_raw_mode(0o1777))?;
-        let listener = new_socket()?;
-        net::bind(&listener, &SocketAddrUnix::new(SOCKET)?)?;
-        net::listen(&listener, 4096)?;
-        fs::symlink(SOCKET, PUT)?;
-        signpost::put_up(self.0);
-        Ok((folder, listener))
     }
 
     /// Removes the folder if no keeper has it locked or needs it, and `confirm` agrees.
@@ -220,12 +199,8 @@ impl KeeperDir {
         }
     }
 
-    /// For its own keeper, as that leaves. What other keepers need stays, and counts as abandoned.
-    pub(super) fn leave(self, folder: OwnedFd) {
-        if self.is_needed() { signpost::take_down(self.0) } else { self.remove(folder.as_fd()) }
-    }
-
-    pub(super) fn remove(self, folder: BorrowedFd) {
+    /// Removes it, with all that is in it.
+    pub fn remove(self, folder: BorrowedFd) {
         for subfolder in [self.0.entries().c_str(), SHARERS] {
             if let Ok(inner) = fs::openat(folder, subfolder, NO_LINKS, Mode::empty()) {
                 empty(inner.as_fd());
@@ -234,21 +209,24 @@ impl KeeperDir {
         }
         empty(folder);
         let _ = fs::rmdir(self.path().c_str());
-        signpost::take_down(self.0);
+        signpost::remove(self.0);
     }
 
-    fn open(self) -> Result<OwnedFd> {
+    /// Opens it, unless it is a link.
+    pub fn open(self) -> Result<OwnedFd> {
         fs::open(self.path().c_str(), NO_LINKS, Mode::empty())
     }
 }
 
 const NO_LINKS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-fn new_socket() -> Result<OwnedFd> {
+/// A socket of the kind that keepers use.
+pub fn new_socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
-fn touch(path: &CStr) -> Result<()> {
+/// Sets a file's times to now.
+pub fn touch(path: &CStr) -> Result<()> {
     let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
     fs::utimensat(CWD, path, &fs::Timestamps { last_access: now, last_modification: now }, AtFlags::SYMLINK_NOFOLLOW)
 }
@@ -257,16 +235,4 @@ fn empty(folder: BorrowedFd) {
     let _ = sys::list(folder, c".", &mut |folder, entry, _| {
         let _ = fs::unlinkat(folder, entry, AtFlags::empty());
     });
-}
-
-/// Called by the keeper for each new segment. A cleaner of old files then spares what the segment needs.
-pub(super) fn look_new(keeper: KeeperDir) {
-    for path in [SOCKET, PUT, SHARERS, signpost::path(keeper.0.scope).c_str()] {
-        let _ = touch(path);
-    }
-}
-
-/// Asked by the keeper. Without its socket nobody can tell that it lives, so it must not go on.
-pub(super) fn socket_is_gone() -> bool {
-    fs::lstat(SOCKET).err() == Some(Errno::NOENT)
 }

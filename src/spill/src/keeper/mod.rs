@@ -1,16 +1,13 @@
-//! The keeper: a small process that holds named memfds, which would otherwise die with their last user.
-//!
-//! It is this same library, started by the first spill. It leaves when it has held nothing for a while.
+//! Finding, starting and talking to keepers: the processes that hold named memfds. `src/keeper` is their own side.
 
 mod choice;
 pub mod client;
 pub mod dead_names;
-mod folder;
+pub mod folder;
 mod obstacle;
-mod protocol;
-mod server;
-mod signpost;
-mod spawn;
+pub mod protocol;
+pub mod signpost;
+pub mod spawn;
 pub mod step_end;
 mod wait;
 
@@ -18,4 +15,6 @@ pub use choice::is_in_this_container;
 pub use folder::KeeperDir;
 pub use obstacle::Obstacle;
 pub use protocol::{Message, Verb};
-pub use server::{NAME, take_over_if_asked};
+
+/// A keeper's name in `/proc`.
+pub const NAME: &core::ffi::CStr = c"shmspill-keeper";

@@ -51,8 +51,10 @@ pub struct Message {
 }
 
 /// A message, and what came with it.
-pub(super) struct Received {
+pub struct Received {
+    /// The message.
     pub message: Message,
+    /// The descriptor that came with it.
     pub fd: Option<OwnedFd>,
     /// Only if both ends have set `SO_PASSCRED`.
     pub sender: Option<Peer>,
@@ -83,7 +85,8 @@ impl Message {
         Some(Self { verb, id: u64::from_le_bytes(id) })
     }
 
-    pub(super) fn send(self, socket: impl AsFd, fd: Option<BorrowedFd>) -> Result<()> {
+    /// Never waits.
+    pub fn send(self, socket: impl AsFd, fd: Option<BorrowedFd>) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if fd.is_some() {
@@ -94,7 +97,7 @@ impl Message {
     }
 
     /// Never waits. A hang-up or nonsense is ECONNRESET.
-    pub(super) fn receive(socket: impl AsFd) -> Result<Received> {
+    pub fn receive(socket: impl AsFd) -> Result<Received> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut bytes = [0; 33];

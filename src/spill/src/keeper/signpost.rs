@@ -10,20 +10,13 @@ const ENDING: &str = "-current";
 
 /// The keeper that a scope's signpost points to.
 #[inline(never)]
-pub(super) fn read(scope: u64) -> Option<KeeperId> {
+pub fn read(scope: u64) -> Option<KeeperId> {
     let folder = crate::sys::read_link(CWD, path(scope).c_str()).ok()?;
     KeeperId::parse(folder.bytes().strip_prefix(shm::HIDDEN.as_bytes())?).filter(|keeper| keeper.scope == scope)
 }
 
-/// Points the signpost to a keeper, in one step. The working directory is that keeper's folder.
-pub(super) fn put_up(keeper: KeeperId) {
-    let folder: Text<64> = text!("{}{keeper}", shm::HIDDEN);
-    // If this fails, the staged link goes with the folder.
-    let _ = fs::symlink(folder.c_str(), c"signpost").and_then(|()| fs::rename(c"signpost", path(keeper.scope).c_str()));
-}
-
 /// Removes the signpost if it points to this keeper.
-pub(super) fn take_down(keeper: KeeperId) {
+pub fn remove(keeper: KeeperId) {
     if read(keeper.scope) == Some(keeper) {
         let _ = fs::unlink(path(keeper.scope).c_str());
     }
@@ -34,6 +27,7 @@ pub(super) fn is_named(entry: &[u8]) -> bool {
     entry.starts_with(shm::HIDDEN.as_bytes()) && entry.ends_with(ENDING.as_bytes())
 }
 
-pub(super) fn path(scope: u64) -> Text<64> {
+/// The link's own path.
+pub fn path(scope: u64) -> Text<64> {
     text!("/dev/shm/{}{scope:x}{ENDING}", shm::HIDDEN)
 }

@@ -1,7 +1,7 @@
 //! Starting a keeper: the dynamic loader runs this library as a program.
 
 use super::wait::wait_readable;
-use super::{KeeperDir, Obstacle};
+use super::{KeeperDir, NAME, Obstacle};
 use crate::format::KeeperId;
 use crate::sys::loader::{self, LoadedFile};
 use crate::sys::text::{Text, number, split_once, text};
@@ -32,7 +32,7 @@ pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
     let mut orders = Text::<80>::of(ORDERS.to_bytes());
     orders.append(format_args!("=1:{}:{id}", report.as_raw_fd()));
     let libraries = LongPath::of(&[loader::glibc_folder()])?;
-    let arguments = [c"shmspill-keeper", c"--library-path", libraries.c_str(), program.c_str()];
+    let arguments = [NAME, c"--library-path", libraries.c_str(), program.c_str()];
     let inherited = [library.as_fd(), report.as_fd()];
     let pid = sys::spawn_detached(path_of(loader::loader_file())?.c_str(), arguments, orders.c_str(), &inherited)?;
     drop(report);
@@ -74,7 +74,7 @@ fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle
 }
 
 /// The pipe to report on and the id to take, if this process was started as a keeper.
-pub(super) fn orders() -> Option<(RawFd, KeeperId)> {
+pub fn orders() -> Option<(RawFd, KeeperId)> {
     let (report, id) = split_once(sys::variable(ORDERS).strip_prefix(b"1:")?, b':')?;
     Some((number(report, 10)?, KeeperId::parse(id)?)).filter(|_| !sys::is_privileged())
 }

@@ -7,14 +7,15 @@ use crate::{Errno, Result};
 use core::arch::asm;
 use core::ffi::{c_int, c_void};
 
-pub(super) type Start = extern "C" fn(*mut c_void) -> c_int;
+/// What a new task runs.
+pub type Start = extern "C" fn(*mut c_void) -> c_int;
 
 /// Runs `start(argument)` in a new task, which exits with its result. Returns the task's id.
 ///
 /// # Safety
 /// `stack` is the 16-byte-aligned top of memory that only the new task uses, for as long as it runs.
 /// The task has the caller's thread-local storage.
-pub(super) unsafe fn clone(flags: c_int, stack: *mut c_void, start: Start, argument: *mut c_void) -> Result<c_int> {
+pub unsafe fn clone(flags: c_int, stack: *mut c_void, start: Start, argument: *mut c_void) -> Result<c_int> {
     let result: i64;
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the new task never leaves the block, and the caller's side is a plain system call.

@@ -1,7 +1,7 @@
 //! This process's descriptors.
 
-use super::text::{Path, Text, number, text};
-use super::{list, read_link};
+use super::read_link;
+use super::text::{Path, Text, text};
 use crate::Result;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -107,24 +107,4 @@ pub fn lowest(fd: OwnedFd) -> OwnedFd {
 /// Gives a descriptor a higher number, so that the next `open` can have this one.
 pub fn out_of_the_way(fd: OwnedFd) -> Result<OwnedFd> {
     io::fcntl_dupfd_cloexec(&fd, fd.as_raw_fd())
-}
-
-/// Closes every descriptor but `keep`, gives that one to `run`, and then exits. It never returns to the
-/// owners of the others. For the start of the keeper's process.
-pub fn start_afresh<T: Copy>(keep: RawFd, argument: T, run: fn(OwnedFd, T)) -> ! {
-    let mut kept = None;
-    let listed = list(CWD, c"/proc/self/fd", &mut |folder, name, _| {
-        if let Some(number) = number(name.to_bytes(), 10).filter(|&number| number != folder.as_raw_fd()) {
-            // SAFETY: it is open, and whatever owned it before does not run again.
-            let fd = unsafe { OwnedFd::from_raw_fd(number) };
-            if number == keep {
-                kept = Some(fd);
-            }
-        }
-    });
-    if let (Ok(()), Some(kept)) = (listed, kept) {
-        run(kept, argument);
-    }
-    // SAFETY: always allowed.
-    unsafe { libc::_exit(0) }
 }

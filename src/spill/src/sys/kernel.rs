@@ -25,7 +25,8 @@ pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Res
 }
 
 /// Like [`call`], with each argument cast to a word.
+#[macro_export]
 macro_rules! system_call {
     ($number:ident $(, $argument:expr)*) => { $crate::sys::kernel::call(libc::$number, [$($argument as usize),*]) };
 }
-pub(super) use system_call;
+pub use system_call;

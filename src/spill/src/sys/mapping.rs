@@ -26,11 +26,13 @@ impl Mapping {
         Ok(Self { start, len })
     }
 
-    pub(super) fn scratch(len: usize) -> Result<Self> {
+    /// `len` zeros, readable and writable.
+    pub fn scratch(len: usize) -> Result<Self> {
         Self::anonymous(len, ProtFlags::READ | ProtFlags::WRITE)
     }
 
-    pub(super) fn at(&self, offset: usize) -> *mut c_void {
+    /// The address at this offset.
+    pub fn at(&self, offset: usize) -> *mut c_void {
         assert!(offset <= self.len);
         self.start.wrapping_byte_add(offset)
     }

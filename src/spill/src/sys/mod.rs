@@ -2,12 +2,11 @@
 
 mod clock;
 mod clone;
-mod closer;
 mod descriptors;
 mod environment;
 mod files;
 mod identity;
-mod kernel;
+pub mod kernel;
 pub mod loader;
 mod locks;
 mod long_path;
@@ -21,16 +20,14 @@ mod socket;
 mod spawn;
 mod stack;
 mod table;
-pub mod termination;
 pub mod text;
 
 pub use clock::*;
-pub use closer::*;
+pub use clone::clone;
 pub use descriptors::*;
 pub use environment::*;
 pub use files::*;
 pub use identity::*;
-pub use kernel::call as system_call;
 pub use locks::*;
 pub use long_path::*;
 pub use mapping::*;

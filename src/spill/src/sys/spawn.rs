@@ -98,10 +98,3 @@ extern "C" fn execute(plan: *mut c_void) -> c_int {
     plan.failure.store(failed.map_or_else(Errno::raw_os_error, |_| 0), Relaxed);
     0
 }
-
-/// Leaves a real-time, batch or idle scheduling policy, where that is allowed.
-pub fn use_normal_scheduling() {
-    let priority: c_int = 0;
-    // SAFETY: the kernel's `sched_param` is one int.
-    let _ = unsafe { system_call!(SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &raw const priority) };
-}

@@ -16,10 +16,11 @@ pub struct Text<const N: usize> {
 pub type Path = Text<288>;
 
 /// `format!` for a [`Text`].
+#[macro_export]
 macro_rules! text {
     ($($format:tt)*) => { $crate::sys::text::Text::format(format_args!($($format)*)) };
 }
-pub(crate) use text;
+pub use text;
 
 impl<const N: usize> Text<N> {
     /// No text.

@@ -4,7 +4,7 @@ mod buffer;
 mod display;
 mod scan;
 
-pub(crate) use buffer::text;
+pub use buffer::text;
 pub use buffer::{Path, Text};
 pub use display::{Escaped, Size, Why};
 pub use scan::{contains, number, split_once, split_path};

@@ -13,7 +13,7 @@ const SMALLEST_STEP: usize = 16;
 const LARGEST_STEP: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     pub due: Duration,
     free_inodes: u64,
     /// Names not looked at since `free_inodes` last changed.
@@ -22,7 +22,7 @@ pub(super) struct Pace {
 
 impl Pace {
     /// How many of `names` to look at now.
-    pub(super) fn step(&mut self, names: usize, free_inodes: u64) -> usize {
+    pub(crate) fn step(&mut self, names: usize, free_inodes: u64) -> usize {
         if core::mem::replace(&mut self.free_inodes, free_inodes) != free_inodes {
             self.owed = names;
         }
@@ -32,7 +32,7 @@ impl Pace {
     }
 
     /// Sets the time of the next step. If many names had gone, more will have, so there is no pause.
-    pub(super) fn rest(&mut self, now: Duration, looked_at: usize, gone: usize) {
+    pub(crate) fn rest(&mut self, now: Duration, looked_at: usize, gone: usize) {
         self.due = match gone {
             1.. if 16 * gone >= looked_at => now,
             _ if self.owed > 0 => now + BRISK,

@@ -1,12 +1,12 @@
 //! SIGTERM, for a process that keeps all signals blocked.
 
-use super::Peer;
-use super::kernel::system_call;
-use crate::Result;
 use core::ffi::c_int;
 use core::mem::offset_of;
 use libc::signalfd_siginfo;
 use rustix::fd::{FromRawFd, OwnedFd};
+use spill::Result;
+use spill::sys::Peer;
+use spill::sys::kernel::system_call;
 
 /// A descriptor that can be read when a SIGTERM has come.
 pub struct Termination(pub OwnedFd);

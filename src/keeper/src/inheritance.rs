@@ -3,22 +3,21 @@
 //! The keeper serves other processes too, and they lose their names if it is killed. Hard limits cannot
 //! be undone, so those that kill are part of its scope. Signals stay blocked for good.
 
-use crate::sys;
-use crate::sys::text::{Text, text};
 use core::ffi::CStr;
 use core::num::NonZeroU64;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CpuSet};
+use spill::keeper::NAME;
+use spill::sys;
+use spill::sys::text::{Text, text};
 
-/// The keeper's name in `/proc`.
-pub const NAME: &CStr = c"shmspill-keeper";
 const OOM_SCORE: &CStr = c"/proc/self/oom_score_adj";
 /// The kernel's default, in nanoseconds.
 const TIMER_SLACK: u64 = 50_000;
 
 /// Each step is taken where the kernel allows it.
-pub(super) fn shed() {
+pub(crate) fn shed() {
     let _ = process::setsid();
     let _ = thread::set_name(NAME);
     process::umask(Mode::empty());
@@ -29,7 +28,7 @@ pub(super) fn shed() {
     lower_oom_score();
 
     // Programs wait for the keeper's answers, so it must get a processor soon.
-    sys::use_normal_scheduling();
+    crate::sys::use_normal_scheduling();
     if process::getpriority_process(None).is_ok_and(|nice| nice > 0) {
         let _ = process::setpriority_process(None, 0);
     }

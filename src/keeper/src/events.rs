@@ -1,26 +1,26 @@
 //! What the keeper waits for.
 
-use crate::Result;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fd::OwnedFd;
+use spill::Result;
 
 /// An epoll instance.
-pub(super) struct Events(pub OwnedFd);
+pub(crate) struct Events(pub OwnedFd);
 
 impl Events {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         epoll::create(epoll::CreateFlags::CLOEXEC).map(Self)
     }
 
     /// Wakes the keeper with `source` whenever `fd` can be read, until `fd` is closed.
-    pub(super) fn listen(&self, fd: &OwnedFd, source: Source) -> Result<()> {
+    pub(crate) fn listen(&self, fd: &OwnedFd, source: Source) -> Result<()> {
         epoll::add(&self.0, fd, EventData::new_u64(source.into()), EventFlags::IN)
     }
 }
 
 /// What woke the keeper.
 #[derive(Clone, Copy)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Listener,
     Inotify,
     Termination,

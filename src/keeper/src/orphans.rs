@@ -1,28 +1,28 @@
 //! Removing the names of segments that the keeper has dropped.
 
-use crate::format::{MemfdId, Target, without_deleted};
-use crate::keeper::dead_names;
-use crate::shm::{self, Link, Name};
-use crate::sys;
-use crate::sys::text::{Path, split_once};
 use alloc::vec::Vec;
 use rustix::fd::BorrowedFd;
+use spill::format::{MemfdId, Target, without_deleted};
+use spill::keeper::dead_names;
+use spill::shm::{self, Link, Name};
+use spill::sys;
+use spill::sys::text::{Path, split_once};
 
 /// Names that lead nowhere any more.
 #[derive(Default)]
-pub(super) struct Orphans {
+pub(crate) struct Orphans {
     /// The paths at which segments were made. Most are still there, which saves listing `/dev/shm`.
     known: Vec<(Path, MemfdId)>,
     has_unknown: bool,
 }
 
 impl Orphans {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.known.is_empty() && !self.has_unknown
     }
 
     /// Notes a segment with one name. The memfd's own name ends with the path at which it was made.
-    pub(super) fn add(&mut self, reference: BorrowedFd, memfd: MemfdId) {
+    pub(crate) fn add(&mut self, reference: BorrowedFd, memfd: MemfdId) {
         let own_name = sys::path_of(reference).unwrap_or(Path::EMPTY);
         let after_id = own_name.bytes().strip_prefix(b"/memfd:").and_then(|name| split_once(name, b':'));
         match after_id {
@@ -32,11 +32,11 @@ impl Orphans {
     }
 
     /// Notes that there are names which only a sweep will find.
-    pub(super) fn add_unknown(&mut self) {
+    pub(crate) fn add_unknown(&mut self) {
         self.has_unknown = true;
     }
 
-    pub(super) fn remove(&mut self, lock: &shm::Lock) {
+    pub(crate) fn remove(&mut self, lock: &shm::Lock) {
         let Self { known, mut has_unknown } = core::mem::take(self);
         for (path, dropped) in known {
             match shm::locate(Name::new(path.c_str())).and_then(|name| Some((name, Link::at(name)?))) {

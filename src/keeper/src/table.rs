@@ -17,7 +17,7 @@ struct Creator<Fd> {
 }
 
 /// The segments by their ids, and what watches each.
-pub(super) struct Table<Fd> {
+pub(crate) struct Table<Fd> {
     held: BTreeMap<u64, Held<Fd>>,
     watches: BTreeMap<i32, u64>,
     unwatched: BTreeSet<u64>,
@@ -27,7 +27,7 @@ pub(super) struct Table<Fd> {
 }
 
 impl<Fd> Table<Fd> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             held: BTreeMap::new(),
             watches: BTreeMap::new(),
@@ -37,26 +37,26 @@ impl<Fd> Table<Fd> {
         }
     }
 
-    pub(super) fn segments(&self) -> usize {
+    pub(crate) fn segments(&self) -> usize {
         self.held.len()
     }
 
     /// How many descriptors the table may hold.
-    pub(super) fn descriptors(&self) -> usize {
+    pub(crate) fn descriptors(&self) -> usize {
         self.held.len() + self.creators.len()
     }
 
-    pub(super) fn get(&self, id: u64) -> Option<&Fd> {
+    pub(crate) fn get(&self, id: u64) -> Option<&Fd> {
         self.held.get(&id).map(|held| &held.reference)
     }
 
     /// `creator` is given if the segment dies with that process.
-    pub(super) fn insert(&mut self, id: u64, reference: Fd, creator: Option<u32>) {
+    pub(crate) fn insert(&mut self, id: u64, reference: Fd, creator: Option<u32>) {
         self.held.insert(id, Held { reference, watch: None, creator });
     }
 
     /// Records a segment's inotify watch, or that it got none and has to be polled.
-    pub(super) fn set_watch(&mut self, id: u64, watch: Option<i32>) {
+    pub(crate) fn set_watch(&mut self, id: u64, watch: Option<i32>) {
         let Some(held) = self.held.get_mut(&id) else { return };
         if let Some(old) = core::mem::replace(&mut held.watch, watch) {
             self.watches.remove(&old);
@@ -70,7 +70,7 @@ impl<Fd> Table<Fd> {
 
     /// If `share` watches are in use, frees half or more of them and returns those. Only segments that
     /// are `is_large` keep theirs.
-    pub(super) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
+    pub(crate) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
         let (mut freed, mut kept) = (Vec::new(), 0);
         for (watch, id) in if self.watches.len() < share { BTreeMap::new() } else { self.watches.clone() } {
             if kept < share / 2 && self.get(id).is_some_and(&is_large) {
@@ -84,7 +84,7 @@ impl<Fd> Table<Fd> {
     }
 
     /// The next few unwatched segments, going round all of them in turn.
-    pub(super) fn next_unwatched(&mut self, count: usize) -> Vec<u64> {
+    pub(crate) fn next_unwatched(&mut self, count: usize) -> Vec<u64> {
         let from = self.next_unwatched;
         let ids: Vec<u64> =
             self.unwatched.range(from..).chain(self.unwatched.range(..from)).take(count).copied().collect();
@@ -93,36 +93,36 @@ impl<Fd> Table<Fd> {
     }
 
     /// Ties a segment to its creator, if it has one. `open_pidfd` is called once for each process.
-    pub(super) fn tie_to_creator(&mut self, id: u64, open_pidfd: impl FnOnce(u32) -> Option<Fd>) {
+    pub(crate) fn tie_to_creator(&mut self, id: u64, open_pidfd: impl FnOnce(u32) -> Option<Fd>) {
         if let Some(pid) = self.held.get(&id).and_then(|held| held.creator) {
             let new = || Creator { pidfd: open_pidfd(pid), segments: BTreeSet::new() };
             self.creators.entry(pid).or_insert_with(new).segments.insert(id);
         }
     }
 
-    pub(super) fn watched_by(&self, watch: i32) -> Option<u64> {
+    pub(crate) fn watched_by(&self, watch: i32) -> Option<u64> {
         self.watches.get(&watch).copied()
     }
 
-    pub(super) fn watched(&self) -> Vec<u64> {
+    pub(crate) fn watched(&self) -> Vec<u64> {
         self.watches.values().copied().collect()
     }
 
-    pub(super) fn unwatched(&self) -> &BTreeSet<u64> {
+    pub(crate) fn unwatched(&self) -> &BTreeSet<u64> {
         &self.unwatched
     }
 
-    pub(super) fn creators_without_pidfd(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn creators_without_pidfd(&self) -> impl Iterator<Item = u32> {
         self.creators.iter().filter(|(_, creator)| creator.pidfd.is_none()).map(|(&pid, _)| pid)
     }
 
     /// Forgets a creator, and returns the ids of its segments.
-    pub(super) fn remove_creator(&mut self, pid: u32) -> BTreeSet<u64> {
+    pub(crate) fn remove_creator(&mut self, pid: u32) -> BTreeSet<u64> {
         self.creators.remove(&pid).map(|creator| creator.segments).unwrap_or_default()
     }
 
     /// Forgets a segment, and its creator if that has no other.
-    pub(super) fn remove(&mut self, id: u64) -> Option<Fd> {
+    pub(crate) fn remove(&mut self, id: u64) -> Option<Fd> {
         let held = self.held.remove(&id)?;
         if let Some(watch) = held.watch {
             self.watches.remove(&watch);

@@ -3,11 +3,11 @@
 //! It is a bare clone, since `pthread_create` would make every host program load libpthread on old
 //! glibc. It has no thread-local storage, and makes only direct system calls.
 
-use super::Mapping;
-use crate::Result;
 use core::ffi::{c_int, c_void};
 use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::pipe::{PipeFlags, pipe_with};
+use spill::Result;
+use spill::sys::Mapping;
 
 const STACK: usize = 64 << 10;
 
@@ -23,7 +23,7 @@ impl Closer {
         let flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
         let number = core::ptr::without_provenance_mut(queue.as_raw_fd() as usize);
         // SAFETY: the thread gets the stack and the queue for good.
-        unsafe { super::clone::clone(flags, stack.at(STACK), run, number) }?;
+        unsafe { spill::sys::clone(flags, stack.at(STACK), run, number) }?;
         core::mem::forget((stack, queue));
         Ok(Self(feed))
     }

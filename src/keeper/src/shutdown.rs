@@ -6,17 +6,17 @@
 
 use super::events::{Events, Source};
 use super::processes::{self, State};
-use crate::Result;
-use crate::sys::termination::Termination;
-use crate::sys::text::{Text, split_path, text};
-use crate::sys::{self, Peer};
+use crate::sys::Termination;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::time::Duration;
+use spill::Result;
+use spill::sys::text::{Text, split_path, text};
+use spill::sys::{self, Peer};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-pub(super) struct Shutdown {
+pub(crate) struct Shutdown {
     signals: Termination,
     senders: Vec<Peer>,
     /// The process of the job that the last look found. While it lives, `/proc` need not be listed.
@@ -27,13 +27,13 @@ pub(super) struct Shutdown {
 }
 
 impl Shutdown {
-    pub(super) fn new(events: &Events) -> Result<Self> {
+    pub(crate) fn new(events: &Events) -> Result<Self> {
         let signals = Termination::open()?;
         events.listen(&signals.0, Source::Termination)?;
         Ok(Self { signals, senders: Vec::new(), witness: None, was_empty: false, next_look: Duration::ZERO })
     }
 
-    pub(super) fn take_signal(&mut self) {
+    pub(crate) fn take_signal(&mut self) {
         let Ok(sender) = self.signals.sender() else { return };
         if self.senders.is_empty() {
             (self.was_empty, self.next_look) = (false, sys::now() + LOOK_EVERY);
@@ -42,12 +42,12 @@ impl Shutdown {
         self.senders.push(sender);
     }
 
-    pub(super) fn due(&self) -> Option<Duration> {
+    pub(crate) fn due(&self) -> Option<Duration> {
         (!self.senders.is_empty()).then_some(self.next_look)
     }
 
     /// Whether somebody waits for the job to end, and only keepers are left of it.
-    pub(super) fn is_complete(&mut self, now: Duration) -> bool {
+    pub(crate) fn is_complete(&mut self, now: Duration) -> bool {
         if self.due().is_none_or(|due| now < due) {
             return false;
         }

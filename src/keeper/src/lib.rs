@@ -1,8 +1,18 @@
-//! The keeper's event loop. It sleeps without a timeout while it holds segments that it can watch.
+//! The keeper: a small process that holds named memfds, which would otherwise die with their last user.
+//!
+//! It is part of `libshmspill.so`, but runs only in a process of its own, which the first spill starts.
+//! `spill::keeper` has its clients, its messages and its folder. This file is the event loop, which sleeps without
+//! a timeout while it holds segments that it can watch.
+
+#![cfg_attr(not(test), no_std)]
+#![deny(unsafe_code)]
+
+extern crate alloc;
 
 mod events;
 mod inheritance;
 mod orphans;
+mod own_folder;
 mod parent;
 mod polling;
 mod processes;
@@ -10,15 +20,13 @@ mod shutdown;
 mod slurm;
 mod solitude;
 mod store;
+#[allow(unsafe_code)]
+mod sys;
 mod table;
 mod watching;
 
-pub use inheritance::NAME;
+pub use sys::Malloc;
 
-use super::protocol::{Message, Received, Verb};
-use super::{KeeperDir, spawn};
-use crate::sys::{self, Peer};
-use crate::{Errno, Result, shm};
 use alloc::collections::BTreeMap;
 use core::mem::MaybeUninit;
 use core::time::Duration;
@@ -29,6 +37,10 @@ use rustix::net::{self, SocketFlags};
 use shutdown::Shutdown;
 use slurm::Step;
 use solitude::Solitude;
+use spill::keeper::protocol::{Message, Received, Verb};
+use spill::keeper::{KeeperDir, spawn};
+use spill::sys::{Peer, now as current_time, peer, sleep, timespec, user};
+use spill::{Errno, Result, shm};
 use store::Store;
 
 const IDLE_EXIT: Duration = Duration::from_secs(3);
@@ -39,15 +51,21 @@ const MAX_SILENT: usize = 256;
 /// How often the keeper checks on the keepers of other containers that share its segments.
 const CHECK_SHARERS: Duration = Duration::from_secs(2);
 
-/// Called at load. Does not return in a process that was started as a keeper.
-pub fn take_over_if_asked() {
+/// Does not return in a process that was started as a keeper.
+///
+/// # Safety
+/// No code of a program has run in this process yet.
+#[allow(unsafe_code)]
+pub unsafe fn take_over_if_asked() {
     let Some((report, id)) = spawn::orders() else { return };
-    sys::start_afresh(report, id, |report, id| {
+    let run = |report, id| {
         let keeper = Keeper::new(KeeperDir(id));
         let errno = keeper.as_ref().map_or_else(|errno| errno.raw_os_error() as u8, |_| 0);
         let _ = rustix::io::write(report, &[errno]);
         let _ = keeper.map(Keeper::serve);
-    })
+    };
+    // SAFETY: as above.
+    unsafe { sys::start_afresh(report, id, run) }
 }
 
 struct Keeper {
@@ -74,7 +92,7 @@ struct Keeper {
 impl Keeper {
     fn new(dir: KeeperDir) -> Result<Self> {
         inheritance::shed();
-        let (folder, listener) = dir.build()?;
+        let (folder, listener) = own_folder::build(dir)?;
         let store = Store::new(dir).inspect_err(|_| dir.remove(folder.as_fd()))?;
         store.events().listen(&listener, Source::Listener)?;
         Ok(Self {
@@ -87,7 +105,7 @@ impl Keeper {
             has_had_segment: false,
             is_dismissed: false,
             sharers_due: None,
-            user: sys::user(),
+            user: user(),
             silent: BTreeMap::new(),
             publishing: BTreeMap::new(),
             arrivals: 0,
@@ -95,7 +113,7 @@ impl Keeper {
     }
 
     fn serve(mut self) {
-        let mut now = sys::now();
+        let mut now = current_time();
         let (mut last_busy, mut solitude) = (now, Solitude::new());
         let mut zombie = None;
         while !self.is_dismissed && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
@@ -111,7 +129,7 @@ impl Keeper {
             if self.wait(alarms.into_iter().flatten().min().map(|alarm| alarm.saturating_sub(now))).is_err() {
                 break;
             }
-            now = sys::now();
+            now = current_time();
             if self.store.poll_due().is_some_and(|due| now >= due) {
                 self.store.poll(now);
             }
@@ -128,7 +146,7 @@ impl Keeper {
             }
             if was_busy || !self.store.is_empty() {
                 last_busy = now;
-            } else if now >= last_busy + IDLE_EXIT && self.dir.takes_segments() {
+            } else if now >= last_busy + IDLE_EXIT && own_folder::takes_segments(self.dir) {
                 zombie = parent::unreaped_keeper(zombie);
                 last_busy = zombie.map_or(last_busy, |_| now);
             }
@@ -139,7 +157,7 @@ impl Keeper {
     /// Sleeps until something happens, and handles it.
     fn wait(&mut self, timeout: Option<Duration>) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); 64];
-        match epoll::wait(&self.store.events().0, &mut space, timeout.map(sys::timespec).as_ref()) {
+        match epoll::wait(&self.store.events().0, &mut space, timeout.map(timespec).as_ref()) {
             Ok((events, _)) => events.iter().for_each(|event| self.handle(Source::from(event.data.u64()))),
             Err(Errno::INTR) => {}
             Err(errno) => return Err(errno),
@@ -149,7 +167,7 @@ impl Keeper {
 
     fn leave(mut self) {
         drop(self.listener);
-        self.dir.leave(self.folder);
+        own_folder::leave(self.dir, self.folder);
         if !self.store.is_empty() || self.store.has_shared {
             self.store.orphans.add_unknown();
         }
@@ -207,7 +225,7 @@ impl Keeper {
             Err(Errno::AGAIN) => {}
             Err(_) => {
                 if self.silent.pop_first().is_none() {
-                    sys::sleep(Duration::from_millis(1));
+                    sleep(Duration::from_millis(1));
                 }
             }
         }
@@ -215,7 +233,7 @@ impl Keeper {
 
     fn answer(&mut self, socket: OwnedFd, arrival: u64, is_listened_to: bool) {
         let listen = |store: &Store| is_listened_to || store.events().listen(&socket, Source::Client(arrival)).is_ok();
-        let Ok(peer) = sys::peer(&socket) else { return };
+        let Ok(peer) = peer(&socket) else { return };
         if peer.is_none() {
             let _ = net::sockopt::set_socket_passcred(&socket, true);
         }
@@ -235,7 +253,7 @@ impl Keeper {
         match (verb, fd, peer.or(sender)) {
             (Verb::Get, ..) => {
                 // The asker may be in another container, whose keeper will then share the segment.
-                self.sharers_due.get_or_insert(sys::now() + CHECK_SHARERS);
+                self.sharers_due.get_or_insert(current_time() + CHECK_SHARERS);
                 let held = self.store.get(id);
                 let _ = reply(held.is_some(), held);
             }

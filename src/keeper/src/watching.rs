@@ -1,15 +1,15 @@
 //! Having the kernel say when a name goes or a process exits.
 
 use super::events::{Events, Source};
-use crate::keeper::folder::SOCKET;
-use crate::shm::Anchor;
-use crate::sys::text::number;
-use crate::{Errno, Result, sys};
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use rustix::fd::OwnedFd;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{self, Pid};
+use spill::keeper::folder::SOCKET;
+use spill::shm::Anchor;
+use spill::sys::text::number;
+use spill::{Errno, Result, sys};
 
 /// A change of the link count is a change of attributes.
 const WATCH: WatchFlags = WatchFlags::ATTRIB.union(WatchFlags::DONT_FOLLOW);
@@ -19,7 +19,7 @@ const SHARE: usize = 16;
 const MAX_WATCHES: usize = 16_384;
 
 /// What inotify has noticed.
-pub(super) enum Change {
+pub(crate) enum Change {
     /// The anchor with this watch may have lost a name.
     Anchor(i32),
     /// The keeper's own socket may have been removed.
@@ -29,7 +29,7 @@ pub(super) enum Change {
 }
 
 /// An inotify instance, which watches the keeper's socket from the start.
-pub(super) struct Watcher {
+pub(crate) struct Watcher {
     inotify: OwnedFd,
     socket_watch: i32,
     /// How many anchors it may watch.
@@ -37,7 +37,7 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn new(events: &Events) -> Result<Self> {
+    pub(crate) fn new(events: &Events) -> Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let socket_watch = inotify::add_watch(&inotify, SOCKET, WATCH)?;
         events.listen(&inotify, Source::Inotify)?;
@@ -48,16 +48,16 @@ impl Watcher {
         Ok(Self { inotify, socket_watch, share })
     }
 
-    pub(super) fn watch(&self, anchor: &Anchor) -> Result<i32> {
+    pub(crate) fn watch(&self, anchor: &Anchor) -> Result<i32> {
         inotify::add_watch(&self.inotify, anchor.0.c_str(), WATCH)
     }
 
-    pub(super) fn unwatch(&self, watch: i32) {
+    pub(crate) fn unwatch(&self, watch: i32) {
         let _ = inotify::remove_watch(&self.inotify, watch);
     }
 
     /// Reads one batch only, so that requests get their turn.
-    pub(super) fn read(&self) -> Vec<Change> {
+    pub(crate) fn read(&self) -> Vec<Change> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         let mut changes = Vec::new();
@@ -76,12 +76,12 @@ impl Watcher {
 }
 
 /// A pidfd that wakes the keeper when the process exits.
-pub(super) fn watch_process(events: &Events, pid: u32) -> Option<OwnedFd> {
+pub(crate) fn watch_process(events: &Events, pid: u32) -> Option<OwnedFd> {
     let pidfd = sys::open_process(pid)?;
     events.listen(&pidfd, Source::Creator(pid)).ok().map(|()| pidfd)
 }
 
 /// For processes that have no pidfd. False for pid 0, which stands for one in another namespace.
-pub(super) fn has_exited(pid: u32) -> bool {
+pub(crate) fn has_exited(pid: u32) -> bool {
     Pid::from_raw(pid as i32).is_some_and(|pid| process::test_kill_process(pid) == Err(Errno::SRCH))
 }

@@ -5,14 +5,14 @@
 
 use super::parent;
 use super::processes::{self, State};
-use crate::sys::text::{Text, contains, text};
-use crate::{Errno, Result, sys};
 use core::time::Duration;
 use rustix::fs::{self, CWD};
+use spill::sys::text::{Text, contains, text};
+use spill::{Errno, Result, sys};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub(super) struct Solitude {
+pub(crate) struct Solitude {
     /// The process that the last look found. While it has the mount, `/proc` need not be listed.
     witness: Option<u32>,
     /// A listing can miss a process that is just being forked, so it takes two in a row.
@@ -22,11 +22,11 @@ pub(super) struct Solitude {
 }
 
 impl Solitude {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { witness: None, was_alone: false, due: Some(sys::now() + LOOK_EVERY) }
     }
 
-    pub(super) fn is_certain(&mut self, now: Duration) -> bool {
+    pub(crate) fn is_certain(&mut self, now: Duration) -> bool {
         if self.due.is_none_or(|due| now < due) {
             return false;
         }

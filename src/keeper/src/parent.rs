@@ -1,10 +1,10 @@
 //! The process that has adopted the keeper. It may lack the library, and then treats the keeper as any other child.
 
-use super::inheritance::NAME;
 use super::processes;
-use crate::sys::text::{Text, number, text};
-use crate::{Result, sys};
 use core::fmt::Display;
+use spill::keeper::NAME;
+use spill::sys::text::{Text, number, text};
+use spill::{Result, sys};
 
 /// What `/proc/PID/status` says of a process.
 #[derive(Default)]
@@ -34,18 +34,18 @@ fn find_sibling(last: Option<u32>, test: impl Fn(&Status) -> bool) -> Result<Opt
 
 /// An earlier keeper that the parent has not reaped. If there is one, this keeper would become a zombie too, and so
 /// would each one after it. So it stays, even with nothing to hold.
-pub(super) fn unreaped_keeper(last: Option<u32>) -> Option<u32> {
+pub(crate) fn unreaped_keeper(last: Option<u32>) -> Option<u32> {
     find_sibling(last, |other| other.is_keeper && other.is_zombie).unwrap_or(None)
 }
 
 /// Whether the parent is the first process of a bubblewrap sandbox. Other first processes exit with the job, and the
 /// kernel then ends the keeper. This one waits until it has no children.
-pub(super) fn is_bwrap() -> bool {
+pub(crate) fn is_bwrap() -> bool {
     let is_first_process = rustix::process::getppid().is_some_and(|parent| parent.is_init());
     is_first_process && status(&"self").and_then(|own| status(&own.parent)).is_ok_and(|parent| parent.is_bwrap)
 }
 
 /// A child of the parent's that is no keeper.
-pub(super) fn other_child(last: Option<u32>) -> Result<Option<u32>> {
+pub(crate) fn other_child(last: Option<u32>) -> Result<Option<u32>> {
     find_sibling(last, |other| !other.is_keeper)
 }

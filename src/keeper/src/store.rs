@@ -2,21 +2,23 @@
 
 use super::events::Events;
 use super::orphans::Orphans;
+use super::own_folder::{refresh_mtimes, socket_is_gone};
 use super::polling::Pace;
 use super::table::Table;
 use super::watching::{self, Change, Watcher};
-use crate::format::{KeeperId, MemfdId, Target};
-use crate::keeper::folder::{KeeperDir, look_new, socket_is_gone};
-use crate::shm::Anchor;
-use crate::sys::text::{Text, number, text};
-use crate::sys::{self, Closer};
-use crate::{Errno, Result};
+use crate::sys::Closer;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, CWD, OFlags};
 use rustix::process::{self, Resource};
+use spill::format::{KeeperId, MemfdId, Target};
+use spill::keeper::KeeperDir;
+use spill::shm::Anchor;
+use spill::sys;
+use spill::sys::text::{Text, number, text};
+use spill::{Errno, Result};
 
 /// The descriptors that the keeper needs for itself and for one request.
 const RESERVED: u64 = 10;
@@ -27,7 +29,7 @@ const LARGE: u64 = 1 << 20;
 /// A close that frees more than this is left to the closer's thread.
 const SLOW_CLOSE: u64 = 64 << 20;
 
-pub(super) struct Store {
+pub(crate) struct Store {
     dir: KeeperDir,
     /// As `/proc` knows us, which `getpid` need not agree with.
     pid: u32,
@@ -52,7 +54,7 @@ pub(super) struct Store {
 
 impl Store {
     /// Fails with EMFILE if it could hold nothing.
-    pub(super) fn new(dir: KeeperDir) -> Result<Self> {
+    pub(crate) fn new(dir: KeeperDir) -> Result<Self> {
         let descriptor_limit = process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let capacity = descriptor_limit.saturating_sub(RESERVED + SPARE.min(descriptor_limit / 8)) as usize;
         if capacity == 0 {
@@ -78,19 +80,19 @@ impl Store {
         })
     }
 
-    pub(super) fn events(&self) -> &Events {
+    pub(crate) fn events(&self) -> &Events {
         &self.events
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.table.segments() == 0
     }
 
-    pub(super) fn socket_removed(&self) -> bool {
+    pub(crate) fn socket_removed(&self) -> bool {
         self.socket_removed
     }
 
-    pub(super) fn get(&self, id: u64) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn get(&self, id: u64) -> Option<BorrowedFd<'_>> {
         self.table.get(id).map(AsFd::as_fd)
     }
 
@@ -101,7 +103,7 @@ impl Store {
     }
 
     /// Sends new segments to another keeper. A user gets few inotify instances, so ours goes too.
-    pub(super) fn retire(&mut self) {
+    pub(crate) fn retire(&mut self) {
         self.dir.retire();
         self.watcher = None;
         self.table.watched().into_iter().for_each(|id| self.table.set_watch(id, None));
@@ -109,7 +111,7 @@ impl Store {
 
     /// Takes a memfd and makes its links, all but the name. One that has its `home` with another
     /// keeper needs no anchor.
-    pub(super) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
+    pub(crate) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
         if self.is_full() || self.table.get(id).is_some() {
             return Err(Errno::MFILE);
         }
@@ -136,9 +138,9 @@ impl Store {
     }
 
     /// The creator has hung up, so from now on the segment lasts as long as it has a name.
-    pub(super) fn watch(&mut self, id: u64) {
+    pub(crate) fn watch(&mut self, id: u64) {
         anchor(id).unstage();
-        look_new(self.dir);
+        refresh_mtimes(self.dir);
         let anchor = self.home_anchor(id);
         let watch = self.watcher.as_ref().filter(|watcher| watcher.share > 0).and_then(|watcher| {
             for old in self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
@@ -152,7 +154,7 @@ impl Store {
     }
 
     /// Handles one batch of inotify's events. Returns whether there were any.
-    pub(super) fn read_inotify(&mut self) -> bool {
+    pub(crate) fn read_inotify(&mut self) -> bool {
         let changes = self.watcher.as_ref().map(Watcher::read).unwrap_or_default();
         for change in &changes {
             match *change {
@@ -167,7 +169,7 @@ impl Store {
     }
 
     /// When to call [`Self::poll`], if the kernel does not watch everything for us.
-    pub(super) fn poll_due(&self) -> Option<Duration> {
+    pub(crate) fn poll_due(&self) -> Option<Duration> {
         let needs_polling = self.watcher.is_none()
             || !self.table.unwatched().is_empty()
             || self.table.creators_without_pidfd().next().is_some();
@@ -175,7 +177,7 @@ impl Store {
     }
 
     /// Looks at some of what is not watched.
-    pub(super) fn poll(&mut self, now: Duration) {
+    pub(crate) fn poll(&mut self, now: Duration) {
         // A tmpfs counts each hard link as an inode.
         let free_inodes = fs::statfs(c".").map_or(0, |space| space.f_ffree);
         let step = self.pace.step(self.table.unwatched().len(), free_inodes);
@@ -186,7 +188,7 @@ impl Store {
     }
 
     /// Lets go of all that has lost its name or its creator.
-    pub(super) fn catch_up(&mut self) {
+    pub(crate) fn catch_up(&mut self) {
         // At most a full queue of the usual size: events may come as fast as we read them.
         for _ in 0..64 {
             if !self.read_inotify() {
@@ -198,7 +200,7 @@ impl Store {
     }
 
     /// Closes `asker` once the memory that was let go is free.
-    pub(super) fn close_when_freed(&self, asker: OwnedFd) {
+    pub(crate) fn close_when_freed(&self, asker: OwnedFd) {
         if let Some(closer) = &self.closer {
             closer.close(asker);
         }
@@ -210,7 +212,7 @@ impl Store {
     }
 
     /// Drops the segments of a creator that has exited.
-    pub(super) fn drop_segments_of(&mut self, pid: u32) {
+    pub(crate) fn drop_segments_of(&mut self, pid: u32) {
         for id in self.table.remove_creator(pid) {
             match (anchor(id).names(), self.table.get(id)) {
                 (Ok(0), _) => {}

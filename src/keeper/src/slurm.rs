@@ -1,20 +1,20 @@
 //! Telling whether a Slurm step has no process left that needs the keeper. See `keeper/step_end.rs`.
 
-use super::inheritance::NAME;
-use crate::sys;
-use crate::sys::text::{Text, contains, number, split_once};
 use alloc::collections::BTreeMap;
+use spill::keeper::NAME;
+use spill::sys;
+use spill::sys::text::{Text, contains, number, split_once};
 
 /// The step that the keeper is in.
 #[derive(Default)]
-pub(super) struct Step {
+pub(crate) struct Step {
     /// The start times of the processes that have said that they are exiting, by pid.
     exiting: BTreeMap<u32, Text<24>>,
 }
 
 impl Step {
     /// Notes that a process is exiting. Returns whether it was the last, so that Slurm is about to kill the keeper.
-    pub(super) fn ends_with(&mut self, pid: u32) -> bool {
+    pub(crate) fn ends_with(&mut self, pid: u32) -> bool {
         self.exiting.retain(|&pid, _| sys::name_and_start(pid).is_some());
         self.exiting.extend(sys::name_and_start(pid).map(|(_, start)| (pid, start)));
         let mut members = None;

@@ -1,12 +1,12 @@
 //! Looking through `/proc` for a process that the keeper has to stay for.
 
-use super::inheritance::NAME;
-use crate::sys::text::{Text, number, text};
-use crate::{Errno, Result, sys};
 use rustix::fs::CWD;
+use spill::keeper::NAME;
+use spill::sys::text::{Text, number, text};
+use spill::{Errno, Result, sys};
 
 #[derive(PartialEq)]
-pub(super) enum State {
+pub(crate) enum State {
     Running,
     /// It has exited, or is a keeper.
     Irrelevant,
@@ -14,7 +14,7 @@ pub(super) enum State {
     Opaque,
 }
 
-pub(super) fn state(pid: u32) -> Result<State> {
+pub(crate) fn state(pid: u32) -> Result<State> {
     let (mut is_keeper, mut is_zombie, mut has_threads) = (false, false, false);
     let path: Text<32> = text!("/proc/{pid}/status");
     sys::lines(path.c_str(), &mut |line| {
@@ -31,7 +31,7 @@ pub(super) fn state(pid: u32) -> Result<State> {
 
 /// The first process that passes `test`, starting with the `last` that did. One that cannot be tested counts,
 /// unless it has exited, or is another user's and hidden.
-pub(super) fn find(last: Option<u32>, test: impl Fn(u32) -> Result<bool>) -> Result<Option<u32>> {
+pub(crate) fn find(last: Option<u32>, test: impl Fn(u32) -> Result<bool>) -> Result<Option<u32>> {
     let counts =
         |&pid: &u32| !matches!(test(pid), Ok(false) | Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM));
     let mut found = last.filter(counts);
