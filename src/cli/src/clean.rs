@@ -1,8 +1,8 @@
 //! `shmspill clean`.
 
 use crate::output::{io_error, shown};
+use crate::shm::{self, Problem};
 use anyhow::{Result, anyhow};
-use spill::command::{self, Problem};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ fn describe(Problem { action, path, errno }: Problem) -> String {
 
 /// Removes the links, spill files and keepers' folders that no process can use any more, and lists them.
 pub fn run(is_dry_run: bool) -> Result<()> {
-    let cleaning = command::clean(is_dry_run).map_err(|problem| anyhow!(describe(problem)))?;
+    let cleaning = shm::clean(is_dry_run).map_err(|problem| anyhow!(describe(problem)))?;
     for problem in cleaning.skipped {
         eprintln!("shmspill: {}", describe(problem));
     }

@@ -12,6 +12,7 @@ mod preload_list;
 mod processes;
 mod raw;
 mod run;
+mod shm;
 mod status;
 
 use anyhow::{Result, ensure};

@@ -1,7 +1,7 @@
 //! Mistakes in the settings, as `run` and `doctor` point them out.
 
 use crate::output::shown;
-use spill::command::{Mistake, VARIABLES, Variable};
+use spill::policy::settings::{Mistake, VARIABLES, Variable};
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};

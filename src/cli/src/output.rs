@@ -1,7 +1,7 @@
 //! Printing what came from users and from the file system.
 
 use anyhow::Result;
-use spill::command::Escaped;
+use spill::sys::text::Escaped;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;

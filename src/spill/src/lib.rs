@@ -58,15 +58,13 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-extern crate alloc;
-
-mod backing;
+pub mod backing;
 pub mod calls;
 pub mod format;
 pub mod keeper;
 mod moving;
-mod policy;
-mod process;
+pub mod policy;
+pub mod process;
 mod report;
 pub mod shm;
 #[allow(unsafe_code)]
@@ -74,7 +72,6 @@ pub mod sys;
 #[cfg(test)]
 mod testing;
 
-pub use report::command;
 pub use rustix::io::Errno;
 
 /// Most things fail with an errno.

@@ -9,10 +9,15 @@ use crate::output::{io_error, shown};
 use crate::preload::{BYPASS, Preload};
 use crate::preload_list::LIST;
 use crate::raw;
+use crate::shm;
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::getuid;
-use spill::command::{self, Medium, Memory, Size, Switch, VARIABLES, Variable, settings};
+use spill::backing::Medium;
+use spill::policy::settings::{Switch, VARIABLES, Variable, values};
+use spill::process::settings::get as settings;
+use spill::sys::Memory;
+use spill::sys::text::Size;
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -98,7 +103,7 @@ fn check_preload(report: &mut Report, preload: &Preload) {
 
 /// Reports the size of `/dev/shm`, or why it cannot be used.
 fn check_shm(report: &mut Report) -> Shm {
-    let shm = match command::examine_shm() {
+    let shm = match shm::examine_shm() {
         Ok(shm) => shm,
         Err(errno) => {
             let remedy = "mount a writable tmpfs of any size there. Until then nothing spills, and the library keeps \
@@ -146,7 +151,7 @@ fn check_memory(report: &mut Report) {
 fn check_settings(report: &mut Report) {
     let effective_value = |variable: &Variable| {
         let given = env::var_os(variable.name()).unwrap_or_default();
-        let value = Some(command::trim(given.as_bytes())).filter(|value| !value.is_empty() && variable.reads(value));
+        let value = Some(values::trim(given.as_bytes())).filter(|value| !value.is_empty() && variable.reads(value));
         let value = shown(OsStr::from_bytes(value.unwrap_or(variable.default.as_bytes())));
         format!("{}={value}", variable.name().trim_start_matches("SHMSPILL_"))
     };
@@ -170,7 +175,7 @@ fn try_backings(report: &mut Report) -> bool {
             report.add(level_of_failure, "backing", message, "mount /proc, or put a second tmpfs in SHMSPILL_DIR");
             continue;
         }
-        let medium = match path.map_or(Ok(Medium::Memfd), command::examine_folder) {
+        let medium = match path.map_or(Ok(Medium::Memfd), shm::examine_folder) {
             Ok(medium) => medium,
             Err(unfit) => {
                 let unfit = unfit.to_string();

@@ -5,7 +5,7 @@ use crate::output::shown;
 use crate::processes::{self, FileSize};
 use crate::raw;
 use rustix::fs::FileType;
-use spill::command::Size;
+use spill::sys::text::Size;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

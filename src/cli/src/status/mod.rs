@@ -6,9 +6,11 @@ mod table;
 use crate::output::{io_error, print_json};
 use crate::processes::{self, FileId, FileSize, Process, Scan};
 use crate::raw;
+use crate::shm::{self, NamedSegment};
 use anyhow::{Context, Result};
 use fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
-use spill::command::{self, Medium, NamedSegment, Spilled};
+use spill::backing::Medium;
+use spill::format::Spilled;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -24,12 +26,12 @@ struct Found {
     has_name: bool,
 }
 
-impl From<command::State> for State {
-    fn from(state: command::State) -> Self {
+impl From<shm::State> for State {
+    fn from(state: shm::State) -> Self {
         match state {
-            command::State::Live => Self::Live,
-            command::State::Dead => Self::Dead,
-            command::State::Unreachable => Self::Unreachable,
+            shm::State::Live => Self::Live,
+            shm::State::Dead => Self::Dead,
+            shm::State::Unreachable => Self::Unreachable,
         }
     }
 }
@@ -50,8 +52,8 @@ pub fn run(is_json: bool) -> Result<()> {
 }
 
 fn examine() -> Result<Status> {
-    let named = command::named_segments();
-    let keepers = command::keepers().map_err(io_error).context("cannot list /dev/shm")?;
+    let named = shm::named_segments();
+    let keepers = shm::keepers().map_err(io_error).context("cannot list /dev/shm")?;
     let mut scan = processes::scan(|path| Spilled::parse(path).is_some());
     let found = find_all(&named, &scan);
     // A keeper holds every named memfd, whether or not anybody uses it.
@@ -74,7 +76,7 @@ fn examine() -> Result<Status> {
             held: is_held.filter(|&is_held| is_held || !may_be_held_unseen),
         }
     };
-    let describe_keeper = |keeper: &command::Keeper| Keeper {
+    let describe_keeper = |keeper: &shm::KeeperFolder| Keeper {
         folder: String::from_utf8_lossy(&keeper.folder).into(),
         state: keeper.state.into(),
         pid: keeper.pid,

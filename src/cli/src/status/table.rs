@@ -2,7 +2,7 @@
 
 use super::fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
 use crate::output::shown;
-use spill::command::Size;
+use spill::sys::text::Size;
 use std::io::{self, Write};
 
 /// How many characters of a process's arguments are shown.

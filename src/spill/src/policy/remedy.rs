@@ -17,9 +17,13 @@ pub enum Made<'a> {
     AsTmpfile,
     /// In a way that cannot be found out.
     Unknown,
-    /// At this path from `/dev/shm`. `is_private` says that its first part has a mode for its owner
-    /// alone, as `mkstemp` and `mkdtemp` give to a random name.
-    AtPath { path: &'a [u8], is_private: bool },
+    /// By `open`, `mkstemp` or their like.
+    AtPath {
+        /// The path from `/dev/shm`.
+        path: &'a [u8],
+        /// Its first part has a mode for its owner alone, as `mkstemp` and `mkdtemp` give to a random name.
+        is_private: bool,
+    },
 }
 
 /// Assignments that can be pasted in front of a command.

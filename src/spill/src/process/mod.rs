@@ -1,4 +1,4 @@
 //! This process's settings, and its log.
 
-pub mod log;
+pub(crate) mod log;
 pub mod settings;

@@ -1,8 +1,5 @@
-//! What people are told: the advice that is printed, and the answers to the `shmspill` command.
+//! The lines that the library prints when something fails.
 
-pub(crate) mod advice;
-mod clean;
-pub mod command;
-mod inventory;
-pub(crate) mod no_room;
+pub mod advice;
+pub mod no_room;
 mod occupants;

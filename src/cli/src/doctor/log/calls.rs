@@ -4,8 +4,8 @@
 //! mentions shared memory somewhere else is no proof.
 
 use super::search::pattern;
+use crate::shm;
 use regex::bytes::Regex;
-use spill::command;
 
 /// Why a call failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,9 +86,9 @@ const PATH: &str = r#"(?<kind>shared[ _]memory(?: \w+)?:? ?|\bshm_(?:open|unlink
 const CALL: &str = r"\b(?:(?<semaphore>sem_(?:open|unlink))|(?<segment>shm_(?:open|unlink)))(?:\([^)]*\)| [^ :]+)?|\b(?:creat|alloc|resiz|extend|grow|open|attach|unlink|m?map|initiali[sz]|f?truncat)\w*(?: to| of| a| the| new| POSIX)* shared[ _]memory(?: segment| object| file| region)?(?: ?\(shm\))?";
 /// The only text that may come between a path or a call and its error.
 const FILLER: &str = r"(?:(?:,? [\w|=]+){0,4}\)| to \d+ bytes| size \d+| ?\(size \d+\)| in read-\w+ mode| for (?:writing|reading)| failed(?: with)?|: Cannot \w+)*?[ :,.(\[-]*(?:(?:error|reason|detail|errno)[ :=]*)?[ (\[]*(?:(?:Errno )?\d+[\]), :]+)?$";
-/// Files in `/dev/shm` that the library rescues, but that `command::is_known_file` does not know.
+/// Files in `/dev/shm` that the library rescues, but that `shm::is_known_file` does not know.
 const OTHER_SEGMENTS: &str = r"(?-i)^(\.org\.chromium\.|\.com\.google\.Chrome\.|Intel_MPI_|plasma|mpich_shar_tmp)";
-/// Names that programs give to `shm_open`, but that `command::is_known_segment` does not know.
+/// Names that programs give to `shm_open`, but that `shm::is_known_segment` does not know.
 const OTHER_NAMES: &str = r"(?-i)^(paddle_\d|mx_[0-9a-f])";
 
 /// The compiled patterns for parsing failed calls.
@@ -169,9 +169,7 @@ impl Calls {
             return Some(match inner {
                 b"" | b"/" => Object::Folder,
                 [b'/', name @ ..] if name.starts_with(b"sem.") => Object::Semaphore,
-                [b'/', name @ ..] if command::is_known_file(name) || self.other_segments.is_match(name) => {
-                    Object::Segment
-                }
+                [b'/', name @ ..] if shm::is_known_file(name) || self.other_segments.is_match(name) => Object::Segment,
                 [b'/', name @ ..] => Object::File(name.into()),
                 _ => Object::Elsewhere,
             });
@@ -179,7 +177,7 @@ impl Calls {
         match path {
             [b'/', name @ ..] if name.contains(&b'/') => Some(Object::Elsewhere),
             [b'/', name @ ..] => {
-                let is_known = command::is_known_segment(name) || self.other_names.is_match(name);
+                let is_known = shm::is_known_segment(name) || self.other_names.is_match(name);
                 (is_known || is_called_segment).then_some(Object::Segment)
             }
             _ => Some(Object::Elsewhere),

@@ -8,7 +8,6 @@ use super::search::pattern;
 use super::symptoms::{self, Cause, FRAMES, Frame, KNOWN_MESSAGES, STATEMENTS};
 use crate::output::shown;
 use regex::bytes::Regex;
-use spill::command;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -230,7 +229,9 @@ fn owner_of(object: Object, author: Program) -> (Program, Option<String>) {
     match object {
         Object::Semaphore => (programs::SEMAPHORE, None),
         Object::Folder => (programs::FILE_WRITER, None),
-        Object::File(path) => (programs::FILE_WRITER, Some(command::glob_for(&path, false).to_string())),
+        Object::File(path) => {
+            (programs::FILE_WRITER, Some(spill::policy::name_pattern::glob_for(&path, false).to_string()))
+        }
         _ if author.is_unknown() => (programs::UNKNOWN, None),
         _ => (author, None),
     }

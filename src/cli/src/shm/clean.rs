@@ -1,14 +1,13 @@
 //! The library's own sweeps, on request and over subfolders too.
 
 use super::inventory;
-use crate::backing::{self, folder};
-use crate::format::Target;
-use crate::keeper::{KeeperDir, dead_names};
-use crate::process::settings;
-use crate::shm::{self, Name};
-use crate::{Errno, sys};
-use alloc::collections::BTreeSet;
-use alloc::vec::Vec;
+use spill::backing::{self, folder};
+use spill::format::Target;
+use spill::keeper::{KeeperDir, dead_names};
+use spill::process::settings;
+use spill::shm::{self, Name};
+use spill::{Errno, sys};
+use std::collections::BTreeSet;
 
 /// Something that could not be done.
 pub struct Problem {

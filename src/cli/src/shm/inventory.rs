@@ -1,13 +1,12 @@
 //! The named segments and the keepers that there are.
 
-use crate::backing::{self, Attach, Medium};
-use crate::format::{KeeperId, Target};
-use crate::keeper::KeeperDir;
-use crate::shm::{self, Link, Name};
-use crate::{Errno, Result, sys};
-use alloc::ffi::CString;
-use alloc::vec::Vec;
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags};
+use spill::backing::{self, Attach, Medium};
+use spill::format::{KeeperId, Target};
+use spill::keeper::KeeperDir;
+use spill::shm::{self, Link, Name};
+use spill::{Errno, Result, sys};
+use std::ffi::CString;
 
 /// Whether a segment or a keeper still exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +36,7 @@ pub struct NamedSegment {
 }
 
 /// A keeper's folder.
-pub struct Keeper {
+pub struct KeeperFolder {
     /// The absolute path.
     pub folder: Vec<u8>,
     /// Whether its process runs.
@@ -95,7 +94,7 @@ pub fn named_segments() -> Vec<NamedSegment> {
 }
 
 /// Every keeper that has a folder in `/dev/shm`.
-pub fn keepers() -> Result<Vec<Keeper>> {
+pub fn keepers() -> Result<Vec<KeeperFolder>> {
     let mut keepers = Vec::new();
     sys::list(CWD, shm::PATH, &mut |at, entry, _| {
         if let Some(dir) = KeeperDir::named(entry.to_bytes())
@@ -108,7 +107,7 @@ pub fn keepers() -> Result<Vec<Keeper>> {
                 Err(_) => State::Unreachable,
             };
             let pid = pid.ok().filter(|&pid| pid != 0);
-            keepers.push(Keeper { folder: dir.path().bytes().to_vec(), state, pid, user: folder.st_uid });
+            keepers.push(KeeperFolder { folder: dir.path().bytes().to_vec(), state, pid, user: folder.st_uid });
         }
     })?;
     Ok(keepers)
