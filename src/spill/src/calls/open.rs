@@ -6,7 +6,7 @@ pub use crate::shm::path_of_shm_open;
 use super::creation::{self, Plan, creates, writes};
 use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
-use super::{adoption, links, space, spelling};
+use super::{adoption, links, spelling};
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
 use crate::shm::descriptors::births::Moment;
@@ -21,7 +21,6 @@ use rustix::fs::{Mode, OFlags};
 /// `open` and `openat`.
 #[inline]
 pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
-    space::note_opening(name.path);
     for _ in 0..MAX_ROUNDS {
         let outcome = match locate(name, flags).map(|name| open_in_shm(name, flags, mode, native)) {
             None | Some(Outcome::OtherLink) => open_elsewhere(name, flags, mode, native),

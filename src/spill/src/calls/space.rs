@@ -3,7 +3,7 @@
 use super::links;
 use crate::Errno;
 pub use crate::policy::askers::Call;
-use crate::policy::askers::{self, Signs};
+use crate::policy::askers::Signs;
 use crate::policy::families::CreatedBy;
 use crate::policy::placement;
 use crate::policy::settings::Switch;
@@ -11,11 +11,8 @@ use crate::process::settings;
 use crate::shm::{self, Link, Name, room};
 use crate::sys::{self, Descriptor, Memory};
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::fd::AsFd;
 use rustix::fs;
-
-static HAS_IMPORTED_VLLM: AtomicBool = AtomicBool::new(false);
 
 /// A file system's figures, in blocks.
 #[derive(Clone, Copy)]
@@ -35,14 +32,6 @@ pub enum Subject<'a> {
     Path(&'a CStr),
     /// An open file.
     Descriptor(Descriptor),
-}
-
-/// Is shown the paths that the process opens, to notice when it imports vLLM.
-#[inline]
-pub(super) fn note_opening(path: &CStr) {
-    if sys::mentions(path, askers::VLLM_MODULE) && askers::is_vllm_module(path.to_bytes()) {
-        HAS_IMPORTED_VLLM.store(true, Relaxed);
-    }
 }
 
 /// For `statvfs` of a `/dev/shm` that is read-only or missing: the path to describe instead, as having no room.
@@ -113,7 +102,7 @@ fn is_told(call: Call, caller: usize) -> bool {
         Switch::On => true,
         Switch::Auto => {
             settings.spills_everything()
-                || signs(caller).is_asker(call, HAS_IMPORTED_VLLM.load(Relaxed), would_vllm_stay())
+                || signs(caller).is_asker(call, || sys::python::has_imported(c"vllm"), would_vllm_stay())
         }
     }
 }

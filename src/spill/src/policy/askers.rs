@@ -5,17 +5,6 @@
 
 use super::glob;
 use crate::sys::text::{contains, split_path};
-use core::ffi::CStr;
-
-/// The module that every `import vllm` reads. Without a GPU, vLLM loads no extension of its own.
-pub const VLLM_MODULE: &CStr = c"/env_override.";
-
-/// Whether this is vLLM's [`VLLM_MODULE`], as source or compiled.
-pub fn is_vllm_module(path: &[u8]) -> bool {
-    let (folder, file) = split_path(path);
-    file.starts_with(&VLLM_MODULE.to_bytes()[1..])
-        && (folder.ends_with(b"/vllm/") || folder.ends_with(b"/vllm/__pycache__/"))
-}
 
 /// The function that asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,13 +44,14 @@ impl Signs {
         self.has_torch |= file.starts_with(b"libtorch");
     }
 
-    /// Whether the call is that of a program whose segments will spill.
-    pub fn is_asker(&self, call: Call, has_imported_vllm: bool, would_vllm_stay: bool) -> bool {
+    /// Whether the call is that of a program whose segments will spill. Without a GPU, vLLM loads no code of its own,
+    /// so a Python that has PyTorch is asked whether it `has_imported_vllm`.
+    pub fn is_asker(&self, call: Call, has_imported_vllm: impl FnOnce() -> bool, would_vllm_stay: bool) -> bool {
         match call {
             _ if self.from_open_mpi => true,
             _ if self.from_other_library => false,
             Call::Fstatvfs => self.from_raylet || self.has_ray,
-            Call::Statvfs => !would_vllm_stay && (self.has_vllm || has_imported_vllm && self.has_torch),
+            Call::Statvfs => !would_vllm_stay && (self.has_vllm || self.has_torch && has_imported_vllm()),
             Call::Statfs | Call::Fstatfs => false,
         }
     }
@@ -75,7 +65,7 @@ mod tests {
         let mut signs = Signs::default();
         signs.add(caller.as_bytes(), true);
         signs.add(loaded.as_bytes(), false);
-        signs.is_asker(call, false, false)
+        signs.is_asker(call, || false, false)
     }
 
     #[test]

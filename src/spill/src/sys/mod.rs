@@ -12,6 +12,7 @@ mod locks;
 mod long_path;
 mod mapping;
 mod memory;
+pub mod python;
 mod random;
 mod reading;
 mod shared_pages;
