@@ -20,7 +20,7 @@ fn given(path: std::ffi::OsString) -> PathBuf {
 }
 
 fn build(folder: &Path) -> PathBuf {
-    for source in ["../keeper", "../spill", "../preload", "../../Cargo.lock"] {
+    for source in ["../filter", "../keeper", "../spill", "../preload", "../../Cargo.lock"] {
         println!("cargo::rerun-if-changed={source}");
     }
     let variable = |name| env::var(name).expect("cargo sets it");

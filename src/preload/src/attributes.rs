@@ -1,9 +1,10 @@
 //! The calls that read or change a file's attributes by its path.
 
-use crate::convert::{Returned, answer, check, name};
+use crate::convert::{Returned, answer, check, filtered, name};
 use core::ffi::{CStr, c_char, c_int, c_void};
+use filter::path::Name;
+use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
-use spill::calls::Name;
 use spill::calls::attributes::Effect::{self, AsksToWrite, Changes, ChangesOwner, Reads, Truncates};
 use spill::calls::attributes::PathCall;
 
@@ -76,7 +77,10 @@ fn run<T: Number>(effect: Effect, name: Name, follows: bool, native: impl Fn() -
     let widen = |result: T| check(result).map(|value| value.try_into().unwrap_or(0));
     answer(|| {
         let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
-        let result = PathCall { effect, name, follows, native: &|| widen(native()), on_file }.run();
+        let concerns_us =
+            if effect == Reads { path_filter::may_lead_to_shm(name) } else { concerns::file_change(name, follows) };
+        let engine = |native: &dyn Fn() -> _| PathCall { effect, name, follows, native, on_file }.run();
+        let result = filtered(concerns_us, |errno| concerns::failure(name, errno), || widen(native()), engine);
         result.map(|value| T::try_from(value).unwrap_or_default())
     })
 }

@@ -1,10 +1,11 @@
 //! Between C's conventions and Rust's.
 
 use core::ffi::{CStr, c_char, c_int};
+use filter::path::Name;
+use filter::{Errno, Result, concerns};
 use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use spill::calls::Descriptor;
 use spill::calls::links::true_error_for_folder;
-use spill::calls::{Descriptor, Name};
-use spill::{Errno, Result};
 
 /// A type that C functions return, and that has a value for failure.
 pub trait Returned: Copy + PartialEq {
@@ -54,7 +55,7 @@ pub fn missing<T: Returned>() -> T {
 #[inline(never)]
 pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> isize {
     // SAFETY: as above.
-    unsafe { spill::sys::kernel::call(number, arguments) }.map_or_else(fail, |result| result as isize)
+    unsafe { filter::sys::kernel::call(number, arguments) }.map_or_else(fail, |result| result as isize)
 }
 
 /// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.
@@ -69,9 +70,12 @@ pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {
 /// As for [`name`].
 #[inline]
 pub unsafe fn on_folder<T: Returned>(at: c_int, path: *const c_char, call: impl FnOnce() -> T) -> T {
+    // SAFETY: as above.
+    let name = || unsafe { name(at, path) };
     match check(call()) {
-        // SAFETY: as above, and with these errors the kernel has read the path.
-        Err(errno @ (Errno::ACCESS | Errno::NOENT)) => fail(true_error_for_folder(unsafe { name(at, path) }, errno)),
+        Err(errno) if errno != Errno::FAULT && concerns::failure(name(), errno) => {
+            fail(true_error_for_folder(name(), errno))
+        }
         result => result.unwrap_or(T::FAILED),
     }
 }
@@ -121,6 +125,16 @@ pub unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
+/// A descriptor for the filter's own system calls. A negative one makes them fail, unless it is `AT_FDCWD`.
+///
+/// # Safety
+/// As for [`fd`].
+#[inline]
+pub unsafe fn borrowed<'a>(number: c_int) -> BorrowedFd<'a> {
+    // SAFETY: as above.
+    if number < 0 && number != libc::AT_FDCWD { rustix::fs::ABS } else { unsafe { BorrowedFd::borrow_raw(number) } }
+}
+
 /// The path of an `*at` call. A null one counts as empty: both mean `at` itself, or else fail natively.
 ///
 /// # Safety
@@ -128,8 +142,31 @@ pub unsafe fn string<'a>(text: *const c_char) -> Option<&'a CStr> {
 #[inline]
 pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> Name<'a> {
     // SAFETY: as above.
-    let (at, path) = unsafe {
-        (if at < 0 && at != libc::AT_FDCWD { rustix::fs::ABS } else { BorrowedFd::borrow_raw(at) }, string(path))
-    };
-    Name { at, path: path.unwrap_or_default() }
+    unsafe { Name { at: borrowed(at), path: string(path).unwrap_or_default() } }
+}
+
+/// Makes a call on a descriptor. In a process that has opened a file in `/dev/shm`, it waits for any move of its file.
+///
+/// # Safety
+/// As for [`fd`].
+#[inline]
+pub unsafe fn gated<T>(number: c_int, native: impl FnOnce() -> T) -> T {
+    // SAFETY: as above.
+    if filter::has_records() { spill::calls::pass(unsafe { fd(number) }, native) } else { native() }
+}
+
+/// Makes a call. `engine` gets the whole call if it `concerns_us`, and otherwise only its failure, if that
+/// `is_doubtful`.
+#[inline]
+pub fn filtered<T: Copy>(
+    concerns_us: bool,
+    is_doubtful: impl FnOnce(Errno) -> bool,
+    native: impl Fn() -> Result<T>,
+    engine: impl FnOnce(&dyn Fn() -> Result<T>) -> Result<T>,
+) -> Result<T> {
+    match (!concerns_us).then(&native) {
+        Some(Err(errno)) if is_doubtful(errno) => engine(&|| Err(errno)),
+        Some(result) => result,
+        None => engine(&native),
+    }
 }

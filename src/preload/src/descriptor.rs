@@ -3,25 +3,27 @@
 //! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives
 //! as a fixed one would.
 
-use crate::convert::{answer, check, fd};
+use crate::convert::{answer, borrowed, check, fd, gated};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use core::ops::RangeInclusive;
+use filter::fork_tracking::ALL_DESCRIPTORS;
+use filter::{concerns, has_records};
 use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use rustix::process::{Resource, getrlimit};
 use spill::calls::attributes::change_owner_of_open;
-use spill::calls::descriptor::{self as logic, note_use_by_libc};
-use spill::calls::{Descriptor, pass, pass_change};
+use spill::calls::{Descriptor, descriptor as logic, pass_change};
 
 /// The requests that `chattr` makes.
 const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 
 hooks! {
-    fn [close](file: c_int) -> c_int => |same, _| logic::close(fd(file), same);
+    fn [close](file: c_int) -> c_int => |same, _| if has_records() { logic::close(fd(file), same) } else { same() };
     fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int,
         or raw!(SYS_close_range, first, last, flags)
-        => |same, _| logic::close_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
+        => |same, _| closing_range(first..=last, flags & !libc::CLOSE_RANGE_UNSHARE == 0, same);
     fn [closefrom](first: c_int) -> (), or close_without_libc(first.max(0))
-        => |same, _| logic::close_range(first.max(0) as u32..=u32::MAX, true, same);
+        => |same, _| closing_range(first.max(0) as u32..=u32::MAX, true, same);
 
     fn [dup](file: c_int) -> c_int => |same, _| duplicate(file, None, same);
     fn [dup2](file: c_int, onto: c_int) -> c_int => |same, _| duplicate(file, Some(onto), same);
@@ -29,11 +31,11 @@ hooks! {
     fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int => |same, _| match command {
             libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, same),
             libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => locking(file, same),
-            _ => pass(fd(file), same),
+            _ => gated(file, same),
         };
     fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int => |same, _| match request as u32 {
             FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, same),
-            _ => pass(fd(file), same),
+            _ => gated(file, same),
         };
 
     fn [flock](file: c_int, how: c_int) -> c_int => |same, _| locking(file, same);
@@ -41,7 +43,10 @@ hooks! {
 
     fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(file, same);
     fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int
-        => |same, _| answer(|| change_owner_of_open(fd(file), || check(same())));
+        => |same, _| match has_records() || concerns::may_have_spilled_at(borrowed(file), c"") {
+            true => answer(|| change_owner_of_open(fd(file), || check(same()))),
+            false => same(),
+        };
     fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(file, same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int
         => |same, _| changing(file, same);
@@ -79,8 +84,29 @@ unsafe fn close_without_libc(first: c_int) {
     }
 }
 
+/// `closes` is false if the call only sets flags.
+fn closing_range<T>(numbers: RangeInclusive<u32>, closes: bool, native: impl FnOnce() -> T) -> T {
+    ALL_DESCRIPTORS.pass(|| {
+        if closes && has_records() {
+            logic::forget_range(numbers);
+        }
+        native()
+    })
+}
+
+/// To be called before glibc gets a descriptor to use on its own, past the hooks.
+pub unsafe fn note_use_by_libc(file: c_int) {
+    if has_records() {
+        // SAFETY: the caller passed a descriptor.
+        logic::note_use_by_libc(unsafe { fd(file) });
+    }
+}
+
 #[inline]
 unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c_int) -> c_int {
+    if !has_records() {
+        return native();
+    }
     // SAFETY: all three are the program's.
     let descriptor = |number| unsafe { fd(number) };
     logic::duplicate(descriptor(file), onto.map(descriptor), || check(native()).map(descriptor))
@@ -90,24 +116,24 @@ unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c
 #[inline]
 unsafe fn changing(file: c_int, native: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor.
-    answer(|| pass_change(unsafe { fd(file) }, || check(native())))
+    if has_records() { answer(|| pass_change(unsafe { fd(file) }, || check(native()))) } else { native() }
 }
 
 #[inline]
 unsafe fn locking(file: c_int, native: impl Fn() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor.
-    logic::lock(unsafe { fd(file) }, || check(native())).unwrap_or(-1)
+    if has_records() { logic::lock(unsafe { fd(file) }, || check(native())).unwrap_or(-1) } else { native() }
 }
 
 unsafe fn note_request(request: *const aiocb) {
     // SAFETY: the caller passed a request, or null.
-    unsafe { request.as_ref().inspect(|request| note_use_by_libc(fd(request.aio_fildes))) };
+    unsafe { request.as_ref().inspect(|request| note_use_by_libc(request.aio_fildes)) };
 }
 
 unsafe fn note_sending(message: *const msghdr) {
     // SAFETY: the caller passed a message, or null. Nothing is read past the end of its control data.
     unsafe {
-        let Some(message) = message.as_ref().filter(|it| logic::may_have_records() && !it.msg_control.is_null()) else {
+        let Some(message) = message.as_ref().filter(|it| has_records() && !it.msg_control.is_null()) else {
             return;
         };
         // musl has 32 bits for each length, and may leave the rest of the word unset.

@@ -1,5 +1,8 @@
-//! `libshmspill.so`: the C entry points. Each converts its arguments, calls one function of the
-//! `spill` crate and converts the result. A call that cannot concern us goes straight on to glibc.
+//! `libshmspill.so`: the C entry points, which are in every process.
+//!
+//! Each asks `src/filter` whether its call could concern `/dev/shm`. If not, the call goes straight on to the C
+//! library. If so, it goes to the engine, `src/spill`, which these files call `logic`. They also read and write the C
+//! library's structures, so that the engine need not.
 //!
 //! Every entry point has the safety contract of the C function that it replaces.
 
@@ -35,7 +38,7 @@ mod wait;
 mod walk;
 
 use core::ffi::c_int;
-use spill::calls::{VariableList, loader};
+use filter::sys::{self, VariableList, loader};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -50,14 +53,28 @@ pub extern "C" fn shmspill_copy() -> usize {
 
 /// Runs in every process. It touches no file.
 unsafe extern "C" fn at_load(_: c_int, _: usize, first_environment: VariableList) {
-    convert::keeping_errno(|| {
-        // SAFETY: glibc passes the list that the process started with, which no `setenv` frees. musl passes nothing.
-        unsafe {
-            spill::calls::copy_environment(if loader::is_musl() { core::ptr::null() } else { first_environment })
-        };
+    loader::count_objects();
+    // SAFETY: glibc passes the list that the process started with, which no `setenv` frees. musl passes nothing.
+    unsafe { sys::copy_environment(if loader::is_musl() { core::ptr::null() } else { first_environment }) };
+    // A process may have one copy from `/etc/ld.so.preload`, and another from `LD_PRELOAD`.
+    if loader::is_defined_earlier(b"shmspill_copy") {
+        sys::step_aside();
+    }
+    convert::keeping_errno(spawn::watch_forks);
+    if sys::variables().next().is_some() {
+        act_on_variables();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn act_on_variables() {
+    filter::check_settings();
+    if !sys::variable(c"_SHMSPILL_KEEPER").is_empty() {
         // SAFETY: the program has yet to start. A copy in `/etc/ld.so.preload` is loaded into a keeper's process too.
         unsafe { keeper::take_over_if_asked() };
-        spill::calls::at_load();
-        spawn::watch_forks();
-    });
+    }
+    if !sys::variable(c"SLURM_TASK_PID").is_empty() {
+        convert::keeping_errno(spill::keeper::step_end::prepare);
+    }
 }

@@ -3,8 +3,9 @@
 use crate::convert::{answer, check, fail, keeping_errno, name, string};
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null_mut;
+use filter::Errno;
+use filter::{concerns, links, path_filter};
 use libc::{AT_FDCWD, PATH_MAX};
-use spill::Errno;
 use spill::calls::links as logic;
 
 type Path = *const c_char;
@@ -33,7 +34,19 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: impl
     // SAFETY: the caller passed a path, and the call writes as many bytes as it returns.
     answer(|| unsafe {
         let native = || check(native()).map(|len| core::slice::from_raw_parts(out, len as usize));
-        logic::readlink(name(at, path), size, overwrites_path, native)
+        let name = name(at, path);
+        if path_filter::may_lead_to_shm(name) || overwrites_path && links::may_be_ours(name) {
+            return logic::readlink(name, size, overwrites_path, native);
+        }
+        let text = native();
+        let is_doubtful = match text {
+            // The path is no longer there to be examined.
+            Ok(_) if overwrites_path => false,
+            Ok(text) if text.len() == size => text.starts_with(b"/") && links::may_be_ours(name),
+            Ok(text) => links::looks_like_ours(text),
+            Err(errno) => concerns::failure(name, errno),
+        };
+        if is_doubtful { logic::readlink(name, size, false, || text) } else { text.map(|text| text.len() as isize) }
     })
 }
 
@@ -44,7 +57,9 @@ unsafe fn resolve(path: Path, out: *mut c_char, next: impl Fn(Path) -> *mut c_ch
     // SAFETY: the path is a C string, and `next` returns one.
     let corrected = unsafe {
         let finish = |folder: &CStr, last: &[u8]| append(next(folder.as_ptr()), out.is_null(), last);
-        string(path).and_then(|path| keeping_errno(|| logic::resolve(path, finish)))
+        string(path)
+            .filter(|_| links::may_lead_to_ours(name(AT_FDCWD, path)))
+            .and_then(|path| keeping_errno(|| logic::resolve(path, finish)))
     };
     corrected.map_or_else(|| next(path), |path| if path.is_null() { fail(Errno::NAMETOOLONG) } else { path })
 }

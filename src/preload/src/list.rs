@@ -1,7 +1,8 @@
 //! `readdir` and `scandir`. On 64-bit systems, the `64` spellings have the same records.
 
-use crate::convert::{check, fd, name, on_folder, string};
+use crate::convert::{borrowed, fd, name, on_folder};
 use core::ffi::{CStr, c_char, c_int, c_void};
+use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, DIR, dirent};
 use spill::calls::list as logic;
 
@@ -11,8 +12,11 @@ type List = *mut *mut *mut dirent;
 
 hooks! {
     fn [opendir](path: *const c_char) -> *mut DIR => |same, _| {
-        let note = |&stream: &*mut DIR| logic::note_opened(string(path).unwrap_or_default(), fd(libc::dirfd(stream)));
-        check(on_folder(AT_FDCWD, path, same)).inspect(note).unwrap_or_default()
+        let stream = on_folder(AT_FDCWD, path, same);
+        if !stream.is_null() && path_filter::may_lead_to_shm(name(AT_FDCWD, path)) {
+            logic::note_opened(fd(libc::dirfd(stream)));
+        }
+        stream
     };
     fn [readdir, readdir64](stream: *mut DIR) -> *mut dirent => |same, _| loop {
         let entry = same();
@@ -28,7 +32,7 @@ hooks! {
             }
         };
     fn [closedir](stream: *mut DIR) -> c_int => |same, _| {
-        logic::note_closing(stream.addr());
+        concerns::forget_stream(stream.addr());
         same()
     };
 
@@ -64,8 +68,14 @@ impl logic::Entry for Filled {
 
 #[inline]
 unsafe fn show(stream: *mut DIR, entry: *mut dirent) -> bool {
-    // SAFETY: the stream is open.
-    logic::show(stream.addr(), || unsafe { fd(libc::dirfd(stream)) }, &mut Filled(entry))
+    // SAFETY: the stream is open, and the entry has its type and a name that ends with a NUL.
+    unsafe {
+        let (is_link, name) = ((*entry).d_type == libc::DT_LNK, (&raw const (*entry).d_name).cast::<c_char>());
+        // Our own entries start with a dot. The length of any other name is not worth finding.
+        let name = if *name as u8 == b'.' { CStr::from_ptr(name).to_bytes() } else { b"" };
+        !concerns::entry(stream.addr(), is_link, name, || borrowed(libc::dirfd(stream)))
+            || logic::show(fd(libc::dirfd(stream)), &mut Filled(entry))
+    }
 }
 
 /// `read_all` makes the list with no filter and no order.
@@ -79,7 +89,8 @@ unsafe fn scan(
 ) -> Option<c_int> {
     // SAFETY: the caller passed a path and two such functions. The list and its entries came from `malloc`.
     unsafe {
-        logic::scan(name(at, path), |correct| {
+        let folder = Some(name(at, path)).filter(|folder| concerns::is_on_shm_device(folder.at, folder.path))?;
+        logic::scan(folder, |correct| {
             let (count, mut kept) = (read_all(), 0);
             for entry in (0..count.max(0) as usize).map(|at| *(*list).add(at)) {
                 if correct(&mut Filled(entry)) && filter.is_none_or(|filter| filter(entry) != 0) {

@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use spill::calls::loader;
+use filter::sys::loader;
 
 /// Stands for a function that no library has.
 const MISSING: usize = 1;

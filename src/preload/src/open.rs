@@ -2,12 +2,15 @@
 //!
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
-use crate::convert::{answer, check, fail, fd, name, on_folder, opened, string};
+use crate::convert::{answer, borrowed, check, fail, fd, name, on_folder, opened, string};
 use core::ffi::{c_char, c_int};
+use filter::Errno;
+use filter::fork_tracking::Moment;
+use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
+use rustix::fd::{AsFd, IntoRawFd};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use spill::Errno;
-use spill::calls::{Descriptor, open as logic, openat2::openat2 as open_restricted, spelling, temporary};
+use spill::calls::{Descriptor, open as logic, openat2::openat2 as open_restricted, temporary};
 
 const CREAT: c_int = O_CREAT | O_WRONLY | O_TRUNC;
 
@@ -57,8 +60,8 @@ hooks! {
         => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
 
     fn [chdir](path: *const c_char) -> c_int
-        => |same, _| on_folder(AT_FDCWD, path, || spelling::change_directory(same));
-    fn [fchdir](folder: c_int) -> c_int => |same, _| spelling::change_directory(same);
+        => |same, _| on_folder(AT_FDCWD, path, || changing_directory(same));
+    fn [fchdir](folder: c_int) -> c_int => |same, _| changing_directory(same);
 }
 
 /// `struct open_how`
@@ -76,6 +79,12 @@ impl How {
         let creates = self.flags as c_int & O_CREAT != 0 || self.flags as c_int & O_TMPFILE == O_TMPFILE;
         self.flags >> 23 == 0 && self.mode <= if creates { 0o7777 } else { 0 }
     }
+}
+
+fn changing_directory(native: impl FnOnce() -> c_int) -> c_int {
+    let result = native();
+    path_filter::note_new_directory();
+    result
 }
 
 fn flags_of(flags: c_int) -> OFlags {
@@ -97,7 +106,18 @@ unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, ne
     // SAFETY: the caller passed a path, and `next` opens it.
     answer(|| unsafe {
         let native = |flags: OFlags| opened(next(flags.bits() as c_int));
-        logic::open(name(at, path), flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
+        let (name, flags, mode) = (name(at, path), flags_of(flags), mode_of(mode));
+        if concerns::open(name, flags) {
+            return logic::open(name, flags, mode, &native).map(Descriptor::number);
+        }
+        let (began, result) = (Moment::now(), native(flags));
+        match result
+            .as_ref()
+            .map_or_else(|&errno| concerns::failure(name, errno), |fd| concerns::opened(name, flags, fd.as_fd()))
+        {
+            true => logic::after_native((name, flags, mode), &native, result, began).map(Descriptor::number),
+            false => result.map(IntoRawFd::into_raw_fd),
+        }
     })
 }
 
@@ -110,6 +130,13 @@ unsafe fn make_temporary(
     // SAFETY: the caller passed a writable C string, and `next` returns a descriptor for the program.
     unsafe {
         let (Some(given), Ok(suffix)) = (string(template), usize::try_from(suffix)) else { return next(template) };
+        if !concerns::open(name(AT_FDCWD, template), OFlags::CREATE | OFlags::EXCL) {
+            let (began, file) = (Moment::now(), next(template));
+            if file >= 0 && concerns::is_on_shm_device(borrowed(file), c"") {
+                temporary::after_native(name(AT_FDCWD, template), fd(file), began);
+            }
+            return file;
+        }
         let template = core::slice::from_raw_parts_mut(template.cast(), given.count_bytes() + 1);
         let native = |template: &mut [u8]| check(next(template.as_mut_ptr().cast())).map(|number| fd(number));
         answer(|| temporary::mkstemp(template, suffix, flags_of(flags), &native).map(Descriptor::number))

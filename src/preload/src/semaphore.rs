@@ -2,10 +2,10 @@
 
 use crate::convert::{answer, check, status, string};
 use core::ffi::{c_char, c_int, c_uint, c_void};
+use filter::{Errno, Result};
 use libc::mode_t;
 use rustix::fs::{Mode, OFlags};
 use spill::calls::semaphore::{self as logic, Semaphore};
-use spill::{Errno, Result};
 
 hooks! {
     fn [sem_open](given: *const c_char, flags: c_int, mode: mode_t, value: c_uint) -> *mut c_void

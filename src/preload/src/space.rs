@@ -1,13 +1,14 @@
-//! `statfs`, `statvfs` and `pathconf`. The answer of the first two depends on who asks, so they need their return address.
+//! `statfs`, `statvfs` and `pathconf`. The first two need their return address, since their answer depends on who asks.
 
 use crate::convert::{self, check};
 use core::ffi::{c_char, c_int, c_long};
-use spill::Errno;
+use filter::path::{self, Name};
+use filter::{Errno, concerns, path_filter};
 use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_link, in_place_of_unusable};
 
 /// Exports each spelling as two instructions, which add the return address as a third argument.
 macro_rules! asking_hooks {
-    ($($call:ident: $($name:ident)+ ($argument:ty => $subject:expr, $figures:ty);)+) => {
+    ($($call:ident: $($name:ident)+ ($argument:ty => $subject:expr, $place:expr, $figures:ty);)+) => {
         $($(
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
@@ -30,21 +31,22 @@ macro_rules! asking_hooks {
                     // SAFETY: the caller keeps the contract of the C function, which fills `out` if it succeeds.
                     unsafe {
                         if let (Call::Statvfs, Some(Subject::Path(path))) = (Call::$call, $subject(subject))
-                            && let Some(shown) = in_place_of_unusable(path)
+                            && path == path::PATH
+                            && let Some(shown) = in_place_of_unusable()
                             && ask(shown.as_ptr() as _, out) == 0
                         {
                             ((*out).f_bfree, (*out).f_bavail) = (0, 0);
                             return 0;
                         }
                         let result = convert::answer(|| match (check(ask(subject, out)), $subject(subject)) {
-                            (Err(errno @ (Errno::ACCESS | Errno::NOENT)), Some(Subject::Path(path))) => {
+                            (Err(errno), Some(Subject::Path(path))) if concerns::failure(Name::new(path), errno) => {
                                 check(ask(in_place_of_link(path, errno)?.as_ptr() as _, out))
                             }
                             (result, _) => result,
                         });
                         // tmpfs keeps no blocks back for root, which rules out most disks at no cost.
                         // The two structures name their fields alike.
-                        if result == 0 && (*out).f_bfree == (*out).f_bavail {
+                        if result == 0 && (*out).f_bfree == (*out).f_bavail && concerns_us($place(subject)) {
                             let out = &mut *out;
                             let real = Space { block: out.f_frsize as u64, total: out.f_blocks, free: out.f_bavail };
                             let shown = $subject(subject).and_then(|it| enlarge(it, real, Call::$call, caller));
@@ -61,21 +63,25 @@ macro_rules! asking_hooks {
 }
 
 asking_hooks! {
-    Statfs: statfs statfs64 (*const c_char => of_path, libc::statfs);
-    Fstatfs: fstatfs fstatfs64 (c_int => of_descriptor, libc::statfs);
-    Statvfs: statvfs statvfs64 (*const c_char => of_path, libc::statvfs);
-    Fstatvfs: fstatvfs fstatvfs64 (c_int => of_descriptor, libc::statvfs);
+    Statfs: statfs statfs64 (*const c_char => of_path, |path| convert::name(libc::AT_FDCWD, path), libc::statfs);
+    Fstatfs: fstatfs fstatfs64 (c_int => of_descriptor, |file| convert::name(file, core::ptr::null()), libc::statfs);
+    Statvfs: statvfs statvfs64 (*const c_char => of_path, |path| convert::name(libc::AT_FDCWD, path), libc::statvfs);
+    Fstatvfs: fstatvfs fstatvfs64 (c_int => of_descriptor, |file| convert::name(file, core::ptr::null()), libc::statvfs);
 }
 
 hooks! {
     // It also returns -1, and leaves errno alone, for a limit that does not exist.
     fn [pathconf](path: *const c_char, key: c_int) -> c_long => |same, with| {
-        let may_be_ours = |path| in_place_of_link(path, Errno::NOENT);
-        match convert::keeping_errno(|| convert::string(path).map(may_be_ours)) {
+        let inside = convert::string(path).filter(|&path| path_filter::may_lead_to_shm(Name::new(path)));
+        match inside.map(|path| in_place_of_link(path, Errno::NOENT)) {
             Some(Ok(shm)) => with(shm.as_ptr(), key),
             _ => same(),
         }
     };
+}
+
+fn concerns_us(Name { at, path }: Name) -> bool {
+    concerns::is_on_shm_device(at, path) || concerns::may_have_spilled_at(at, path)
 }
 
 unsafe fn of_path<'a>(path: *const c_char) -> Option<Subject<'a>> {

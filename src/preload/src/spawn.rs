@@ -2,16 +2,17 @@
 
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use filter::fork_tracking::{self as logic, ALL_DESCRIPTORS, SHELLS};
+use filter::sys::loader;
 use libc::{FILE, pid_t};
-use spill::calls::{loader, spawn as logic};
 
 type Any = *const c_void;
 
 hooks! {
     fn [posix_spawn, posix_spawnp](pid: Any, path: Any, actions: Any, how: Any, words: Any, variables: Any) -> c_int
-        => |same, _| logic::spawn(same);
-    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| logic::spawn(same);
-    fn [system](command: *const c_char) -> c_int => |same, _| logic::system(same);
+        => |same, _| logic::spawn(&ALL_DESCRIPTORS, same);
+    fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| logic::spawn(&ALL_DESCRIPTORS, same);
+    fn [system](command: *const c_char) -> c_int => |same, _| logic::spawn(&SHELLS, same);
     // It runs no handlers.
     fn [_Fork]() -> pid_t, or libc::fork()
         => |same, _| {

@@ -3,12 +3,12 @@
 //! Programs built against glibc before 2.33 call the `__xstat` spellings. On 64-bit systems every
 //! spelling fills the kernel's own structure.
 
-use crate::convert::{check, fd, name, status};
+use crate::convert::{check, fd, gated, name, status};
 use core::ffi::{c_char, c_int, c_uint};
+use filter::Errno;
+use filter::concerns;
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{Stat, Statx};
-use spill::Errno;
-use spill::calls::pass;
 use spill::calls::stat::{self as logic, Answer};
 
 type Path = *const c_char;
@@ -40,7 +40,15 @@ hooks! {
 #[inline]
 unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor, and `out` is read only once the call has filled it.
-    unsafe { pass(fd(file), || check(native()).inspect(|_| logic::correct_open(fd(file), &mut *out)).unwrap_or(-1)) }
+    unsafe {
+        gated(file, || {
+            let result = native();
+            if result == 0 && concerns::may_have_spilled(&*out) {
+                logic::correct_open(fd(file), &mut *out);
+            }
+            result
+        })
+    }
 }
 
 #[inline]
@@ -58,10 +66,13 @@ pub unsafe fn of_path<A: Answer>(
         }
         status(|| match check(native()).map(|_| &*out) {
             Err(Errno::FAULT) => Err(Errno::FAULT),
-            answer => match logic::correct(name(at, path), flags & AT_SYMLINK_NOFOLLOW == 0, answer) {
-                Some(corrected) => corrected.map(|corrected| out.write(corrected)),
-                None => answer.map(drop),
-            },
+            answer => {
+                let (name, follows) = (name(at, path), flags & AT_SYMLINK_NOFOLLOW == 0);
+                match concerns::stat(name, follows, answer).then(|| logic::correct(name, follows, answer)).flatten() {
+                    Some(corrected) => corrected.map(|corrected| out.write(corrected)),
+                    None => answer.map(drop),
+                }
+            }
         })
     }
 }

@@ -1,18 +1,27 @@
 //! `fopen` and the other calls that give a stream its descriptor, or close that.
 
-use crate::convert::{answer, check, fd, keeping_errno, name, opened, string};
+use crate::convert::{answer, borrowed, check, fd, keeping_errno, name, opened, string};
 use crate::open::open_plainly;
 use core::ffi::{CStr, c_char, c_int};
+use filter::Result;
+use filter::concerns;
+use filter::fork_tracking::Moment;
+use filter::path::Name;
 use libc::{AT_FDCWD, FILE};
 use rustix::fs::OFlags;
-use spill::Result;
-use spill::calls::{Descriptor, Name, descriptor, stream as logic};
+use spill::calls::{Descriptor, stream as logic};
 
 hooks! {
     fn [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| answer(|| {
             let (name, mode) = (name(AT_FDCWD, path), string(mode).unwrap_or_default());
             let native_open = |flags: OFlags| opened(open_plainly(path, flags.bits() as c_int, 0o666));
-            logic::fopen(name, mode, &|| check(same()).map(Open), &native_open).map(|stream| stream.0)
+            let Some(flags) = concerns::flags_of_mode(mode.to_bytes()) else { return check(same()) };
+            let tried = match (!concerns::open(name, flags)).then(|| (Moment::now(), check(same()))) {
+                Some((_, Ok(stream))) if !concerns::opened(name, flags, borrowed(libc::fileno(stream))) => return Ok(stream),
+                Some((_, Err(errno))) if !concerns::failure(name, errno) => return Err(errno),
+                tried => tried.map(|(began, result)| (began, result.map(Open))),
+            };
+            logic::fopen((name, mode, flags), tried, &|| check(same()).map(Open), &native_open).map(|stream| stream.0)
         });
     fn [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE
         => |_, with| answer(|| {
@@ -25,10 +34,10 @@ hooks! {
             logic::freopen((name, mode, descriptor_of(stream)), &native, &native_open, &close).map(|stream| stream.0)
         });
     fn [fdopen](file: c_int, mode: *const c_char) -> *mut FILE => |same, _| {
-        descriptor::note_use_by_libc(fd(file));
+        crate::descriptor::note_use_by_libc(file);
         same()
     };
-    fn [fclose](stream: *mut FILE) -> c_int => |same, _| match descriptor::may_have_records() {
+    fn [fclose](stream: *mut FILE) -> c_int => |same, _| match filter::has_records() {
         true => logic::fclose(descriptor_of(stream), || libc::ferror(stream) != 0, same),
         false => same(),
     };

@@ -1,15 +1,14 @@
 //! `dprintf`, which writes through a stream of glibc's own.
 
-use crate::convert::fd;
+use crate::convert::gated;
+use crate::descriptor::note_use_by_libc;
 use core::ffi::{c_char, c_int, c_void};
-use spill::calls::descriptor::note_use_by_libc;
-use spill::calls::pass;
 
 // On both processors a `va_list` is passed as a pointer.
 hooks! {
-    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int => |same, _| pass(fd(to), same);
+    fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int => |same, _| gated(to, same);
     fn [__vdprintf_chk](to: c_int, level: c_int, format: *const c_char, values: *mut c_void) -> c_int
-        => |same, _| pass(fd(to), same);
+        => |same, _| gated(to, same);
 }
 
 /// Rust cannot pass variadic arguments on. So these save the registers that hold them, make a note of the
@@ -44,7 +43,7 @@ macro_rules! printing_hooks {
         mod $name {
             pub unsafe extern "C" fn prepare(to: super::c_int) -> *mut super::c_void {
                 // SAFETY: the caller passed a descriptor.
-                super::note_use_by_libc(unsafe { super::fd(to) });
+                unsafe { super::note_use_by_libc(to) };
                 next!($name)
             }
         }

@@ -2,9 +2,9 @@
 
 use crate::convert::{answer, check};
 use core::ffi::{c_int, c_uint, c_void};
+use filter::Result;
+use filter::wait::{self as logic, Event};
 use libc::{P_ALL, P_PID, WEXITED, WNOHANG, pid_t, siginfo_t};
-use spill::Result;
-use spill::calls::wait::{self as logic, Event};
 
 type Usage = *mut c_void;
 
@@ -60,7 +60,7 @@ fn waiting(whom: pid_t, options: c_int, native: impl FnOnce() -> pid_t, take: im
         )
     };
     let take = |child| match check(take(child as pid_t, options | WNOHANG)) {
-        Ok(0) | Err(spill::Errno::CHILD) => None,
+        Ok(0) | Err(filter::Errno::CHILD) => None,
         taken => Some(taken),
     };
     answer(|| logic::for_any_but_keepers(options | WEXITED, &peek, take)?.unwrap_or(Ok(0)))

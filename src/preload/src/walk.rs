@@ -2,7 +2,9 @@
 
 use crate::convert::string;
 use core::ffi::{CStr, c_char, c_int};
-use rustix::fs::Stat;
+use filter::path::Name;
+use filter::{concerns, links};
+use rustix::fs::{CWD, Stat};
 use spill::calls::walk as logic;
 
 const FTW_CHDIR: c_int = 4;
@@ -14,7 +16,7 @@ type Visitor = unsafe extern "C" fn(*const c_char, *const Stat, c_int, *const c_
 hooks! {
     fn [nftw, nftw64](path: *const c_char, visitor: Visitor, descriptors: c_int, flags: c_int) -> c_int => |_, with| {
             // musl ignores the flag.
-            let enters_folders = flags & FTW_CHDIR != 0 && !spill::calls::loader::is_musl();
+            let enters_folders = flags & FTW_CHDIR != 0 && !filter::sys::loader::is_musl();
             let ours = if enters_folders { visit::<true> } else { visit::<false> };
             walk(path, visitor, ours, |visitor| with(path, visitor, descriptors, flags))
         };
@@ -25,6 +27,9 @@ hooks! {
 unsafe fn walk(path: *const c_char, theirs: Visitor, ours: Visitor, next: impl Fn(Visitor) -> c_int) -> c_int {
     // SAFETY: the caller passed a path.
     let (root, thread) = unsafe { (string(path).unwrap_or_default(), libc::pthread_self() as usize) };
+    if !concerns::is_on_shm_device(CWD, root) && !links::may_be_ours(Name::new(root)) {
+        return next(theirs);
+    }
     logic::walk(root, thread, theirs as usize, |is_ours| next(if is_ours { ours } else { theirs }))
 }
 
@@ -35,7 +40,7 @@ unsafe extern "C" fn visit<const IS_IN_FOLDER: bool>(
     place: *const c_int,
 ) -> c_int {
     // The kind of a plain file.
-    let ftw_f = c_int::from(spill::calls::loader::is_musl());
+    let ftw_f = c_int::from(filter::sys::loader::is_musl());
     // SAFETY: glibc passes valid arguments, and we get back the function that `walk` gave.
     unsafe {
         let reachable = CStr::from_ptr(if IS_IN_FOLDER { path.add(*place as usize) } else { path });

@@ -1,17 +1,17 @@
 //! Looking at what a native call has opened by a path that did not show where it leads.
 
 use super::creation::{self, Plan};
-use super::spelling;
+use super::resolving;
 use crate::backing;
 use crate::format::Usage;
 use crate::policy::families::CreatedBy;
 use crate::process::log::info;
-use crate::process::settings;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, InShm, KernelPath, Name, Permissions};
 use crate::sys::text::number;
 use crate::sys::{self, Descriptor};
+use filter::{concerns, path_filter};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, OFlags, Stat};
 use rustix::io::{self, DupFlags};
@@ -24,19 +24,18 @@ pub struct Landing {
     pub file: Stat,
 }
 
-/// Whether a file that is opened in this way is looked at afterwards. Any that can be written is, since
-/// its writes have to be kept apart from a move. So is a descriptor that is opened again, as `/dev/fd/3`.
+/// Whether a file that is opened in this way is examined afterwards.
 #[inline]
-pub fn is_worth_a_look(name: Name, flags: OFlags) -> bool {
-    flags.intersects(OFlags::ACCMODE) || spelling::may_lead_to_shm(name) || sys::mentions(name.path, c"/fd/")
+pub(super) fn is_worth_a_look(name: Name, flags: OFlags) -> bool {
+    concerns::is_examined_after_open(name, flags) || path_filter::may_lead_to_shm(name)
 }
 
-/// Takes that look. Of a folder in `/dev/shm` it only makes a note.
+/// Examines a file that has just been opened. Of a folder in `/dev/shm` it only makes a note.
 #[inline(never)]
 pub fn look(fd: BorrowedFd) -> Option<Landing> {
     let file = fs::fstat(fd).ok()?;
     if sys::is_folder(&file) && sys::is_diskless(&file) {
-        shm::locate_folder(fd).map(spelling::note_opened_folder);
+        shm::locate_folder(fd).map(resolving::note_opened_folder);
     }
     KernelPath::of(fd, &file).map(|path| Landing { path, file })
 }
@@ -62,8 +61,8 @@ impl Landing {
                 || name.split().1.strip_prefix(b"#").and_then(|digits| number(digits, 10)) == Some(self.file.st_ino);
             opened.facts.set(Facts::LINKABLE, is_tmpfile && !flags.contains(OFlags::TMPFILE | OFlags::EXCL));
             creation::record(name, fd, &self.file, opened);
-            if spelling::descriptor_number(spelt).is_none() {
-                spelling::note_found(spelt, name);
+            if spelt.descriptor_number().is_none() {
+                path_filter::note_found(spelt);
             }
         }
     }
@@ -73,7 +72,7 @@ impl Landing {
 /// Returns whether it did.
 #[inline(never)]
 pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> bool {
-    let Some(name) = landing.path.locate(&landing.file).filter(|_| settings::lists_names()) else { return false };
+    let Some(name) = landing.path.locate(&landing.file).filter(|_| filter::lists_names()) else { return false };
     let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
     // An ACL that is too long to copy keeps the file where it is.
     let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };

@@ -2,15 +2,16 @@
 //!
 //! Left alone, some would act on our link, and the others could not follow it from another user or container.
 
-use super::{links, spelling};
+use super::{links, resolving};
 use crate::backing::{self, Attach};
 use crate::format::Target;
 use crate::moving::name_locks;
-use crate::shm::descriptors::{self, births::ALL_DESCRIPTORS};
+use crate::shm::descriptors;
 use crate::shm::{InShm, Link, Name};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
+use filter::fork_tracking::ALL_DESCRIPTORS;
 use rustix::fd::AsFd;
 use rustix::fs::OFlags;
 
@@ -45,7 +46,7 @@ pub struct PathCall<'a> {
 
 impl PathCall<'_> {
     /// Makes the call on the file that its path stands for.
-    #[inline]
+    #[inline(never)]
     pub fn run(&self) -> Result<isize> {
         self.dispatch().map_err(|errno| links::true_error(self.name, errno))
     }
@@ -54,24 +55,24 @@ impl PathCall<'_> {
     fn dispatch(&self) -> Result<isize> {
         let name = self.name;
         if self.effect == Effect::Reads {
-            return self.read(spelling::locate(name));
-        } else if spelling::descriptor_number(name).is_some() {
+            return self.read(resolving::locate(name));
+        } else if name.descriptor_number().is_some() {
             return self.change_descriptor();
         }
         // The kernel would act on our link, or pass the name's mount by, and report success. So any path is examined.
-        match spelling::locate(name) {
+        match resolving::locate(name) {
             Some(inside) => self.change(inside),
             None if self.follows => {
                 links::follow(name, &mut |inside| Some(self.change(inside))).unwrap_or_else(self.native)
             }
-            None => spelling::locate_link(name).map_or_else(self.native, |inside| self.change(inside)),
+            None => resolving::locate_link(name).map_or_else(self.native, |inside| self.change(inside)),
         }
     }
 
     #[inline]
     fn read(&self, inside: Option<InShm>) -> Result<isize> {
         inside.and_then(|name| self.act_if_spilled(name)).unwrap_or_else(|| match (self.native)() {
-            Err(errno) if self.follows && links::may_have_hit_ours(self.name, errno) => {
+            Err(errno) if self.follows && filter::concerns::failure(self.name, errno) => {
                 links::follow(self.name, &mut |name| self.act_if_spilled(name)).unwrap_or(Err(errno))
             }
             done => done,
@@ -94,10 +95,10 @@ impl PathCall<'_> {
     /// For a path such as `/proc/self/fd/3`, or an empty one.
     #[inline(never)]
     fn change_descriptor(&self) -> Result<isize> {
-        if spelling::is_read_only_descriptor(self.name) {
+        if resolving::is_read_only_descriptor(self.name) {
             return Err(Errno::ROFS);
         }
-        let changed = if descriptors::any_ever() { ALL_DESCRIPTORS.pass(self.native) } else { (self.native)() };
+        let changed = if filter::has_records() { ALL_DESCRIPTORS.pass(self.native) } else { (self.native)() };
         changed.inspect(|_| self.give_names_to_owner(self.name))
     }
 

@@ -24,12 +24,6 @@ pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result
     written
 }
 
-/// `sendfile` and `splice`.
-#[inline]
-pub fn transfer(from: Descriptor, to: Descriptor, native: impl FnOnce() -> Result<isize>) -> Result<isize> {
-    pass(from, || write(to, None, native))
-}
-
 /// `copy_file_range`, after the kernel has said EXDEV. Without the library, both files would be on one file system.
 #[inline(never)]
 pub fn copy_range(
@@ -41,7 +35,7 @@ pub fn copy_range(
     if source.is_native() && target.is_native() {
         return Err(Errno::XDEV);
     }
-    transfer(from, to, || {
+    let copy = || {
         let start = |fd, offset: &Option<&mut u64>| offset.as_deref().copied().map_or_else(|| fs::tell(fd), Ok);
         let (from_start, to_start) = (start(from, &from_offset)?, start(to, &to_offset)?);
         let (mut buffer, mut done) = (Buffer::new(PIECE)?, 0);
@@ -62,7 +56,8 @@ pub fn copy_range(
             }
         }
         Ok(done as isize)
-    })
+    };
+    pass(from, || write(to, None, copy))
 }
 
 /// Says what to set, if `fd` is one of ours and its file system is full.
@@ -77,7 +72,7 @@ pub(super) fn explain_if_full(fd: Descriptor) {
 /// Says what to set after a call on `fd` has found no room. The file needs `needed` more bytes, or 0 if that is unknown.
 #[cold]
 #[inline(never)]
-pub(super) fn explain(fd: Descriptor, needed: u64) {
+pub fn explain(fd: Descriptor, needed: u64) {
     match &shm::locate_file(fd) {
         Some(file) if file.is_native() => no_room::full(file, needed),
         Some(file) if file.facts.contains(Facts::SPILL_FILE) => no_room::folder_is_full(file),

@@ -3,16 +3,17 @@
 use crate::backing::{self, Failure, Request};
 use crate::format::Usage;
 use crate::keeper::Obstacle;
-use crate::policy::families::{self, CreatedBy};
+use crate::policy::families::CreatedBy;
 use crate::policy::placement::{self, Listing};
 use crate::process::log::debug;
 use crate::process::settings;
 use crate::report::advice;
-use crate::shm::descriptors::births::Moment;
 use crate::shm::descriptors::{self, Facts, Opened};
-use crate::shm::{InShm, Name, Permissions, room};
+use crate::shm::{InShm, Permissions, room};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
+use filter::concerns::creates;
+use filter::fork_tracking::Moment;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags, Stat};
 use rustix::io::{self, FdFlags};
@@ -24,24 +25,6 @@ pub struct Plan {
     pub spills: bool,
     /// What its record will say.
     pub opened: Opened,
-}
-
-/// `O_PATH` makes the kernel ignore `O_CREAT`.
-#[inline]
-pub fn creates(flags: OFlags) -> bool {
-    flags & (OFlags::CREATE | OFlags::PATH) == OFlags::CREATE
-}
-
-/// Whether an open can change the file. `O_PATH` makes the kernel ignore the other flags.
-#[inline]
-pub fn writes(flags: OFlags) -> bool {
-    flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) && !flags.contains(OFlags::PATH)
-}
-
-/// Whether a new file could be a listed one, by the last part of its path.
-#[inline]
-pub fn may_be_listed(name: Name, created_by: CreatedBy) -> bool {
-    settings::lists_names() || families::find(name.split().1, created_by).is_some()
 }
 
 impl Plan {

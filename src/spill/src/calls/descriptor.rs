@@ -1,12 +1,10 @@
 //! The calls that copy, close, lock or give away a descriptor. They keep its record true.
 
 use crate::Result;
-use crate::shm::descriptors::births::ALL_DESCRIPTORS;
 use crate::shm::descriptors::{self, Facts};
 use crate::sys::Descriptor;
 use core::ops::RangeInclusive;
-
-pub use crate::shm::descriptors::any_ever as may_have_records;
+use filter::fork_tracking::ALL_DESCRIPTORS;
 
 /// `close`, and any other call that closes a descriptor.
 #[inline]
@@ -21,15 +19,12 @@ pub fn close<T>(fd: Descriptor, native: impl FnOnce() -> T) -> T {
     }
 }
 
-/// `close_range` and `closefrom`. `closes` is false if the call only sets flags.
-pub fn close_range<T>(numbers: RangeInclusive<u32>, closes: bool, native: impl FnOnce() -> T) -> T {
-    ALL_DESCRIPTORS.pass(|| {
-        if closes && descriptors::any_ever() && descriptors::is_own_process() {
-            let closed = descriptors::select(|_| true).filter(|(fd, _)| numbers.contains(&(fd.number() as u32)));
-            closed.for_each(|(fd, _)| descriptors::forget(fd));
-        }
-        native()
-    })
+/// To be called before `close_range` or `closefrom` closes these numbers.
+pub fn forget_range(numbers: RangeInclusive<u32>) {
+    if descriptors::is_own_process() {
+        let closed = descriptors::select(|_| true).filter(|(fd, _)| numbers.contains(&(fd.number() as u32)));
+        closed.for_each(|(fd, _)| descriptors::forget(fd));
+    }
 }
 
 /// `dup`, and with `onto`, `dup2` and `dup3`.

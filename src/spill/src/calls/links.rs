@@ -1,19 +1,17 @@
 //! `readlink` and `realpath`. To both, a spilled name is a file and not a link.
 
-use super::spelling;
+use super::resolving;
 use crate::format::Target;
 use crate::moving::name_locks::NameKey;
-use crate::process::settings;
-use crate::shm::{self, InShm, Link, Name};
-use crate::sys::text::split_path;
+use crate::shm::{InShm, Link, Name};
 use crate::sys::{self, LongPath};
 use crate::{Errno, Result, backing};
 use core::ffi::CStr;
+use filter::links::is_link;
+use filter::{concerns, path_filter};
 use rustix::fd::BorrowedFd;
 use rustix::fs;
 
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
 /// How often a link is read again because it has been replaced meanwhile.
 pub(super) const MAX_LOOKS: usize = 16;
 
@@ -28,14 +26,14 @@ pub fn readlink<'a>(
     overwrites_path: bool,
     native: impl FnOnce() -> Result<&'a [u8]>,
 ) -> Result<isize> {
-    if (overwrites_path || spelling::may_lead_to_shm(name)) && spelling::locate_link(name).is_some() {
+    if (overwrites_path || path_filter::may_lead_to_shm(name)) && resolving::locate_link(name).is_some() {
         return Err(Errno::INVAL);
     }
     // Other links give themselves away by their text, at no further cost, unless it may be cut short.
     let text = native().map_err(|errno| true_error(name, errno))?;
     let may_be_ours =
         !overwrites_path && text.starts_with(b"/") && (text.len() == room || Target::parse(text).is_some());
-    if may_be_ours && spelling::locate_link(name).is_some() { Err(Errno::INVAL) } else { Ok(text.len() as isize) }
+    if may_be_ours && resolving::locate_link(name).is_some() { Err(Errno::INVAL) } else { Ok(text.len() as isize) }
 }
 
 /// For `realpath`. If `path` leads to a spilled name, calls `finish` with that name's folder, which is still
@@ -52,25 +50,17 @@ fn is_alive(name: InShm) -> bool {
     fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::is_gone(&link))
 }
 
-/// Whether a native call may have failed on one of our links, which the kernel can follow only for the keeper's own
-/// user and container. Paths that do not exist are common, so those are looked at only with a reason.
-#[inline]
-pub(super) fn may_have_hit_ours(name: Name, errno: Errno) -> bool {
-    matches!(errno, Errno::ACCESS | Errno::LOOP)
-        || errno == Errno::NOENT && (settings::lists_names() || spelling::may_lead_to_shm(name))
-}
-
 /// ENOTDIR, if a call has failed because its path goes on past a spilled name that the kernel could not follow.
 #[inline]
 pub fn true_error(name: Name, errno: Errno) -> Errno {
-    let is_doubtful = errno == Errno::ACCESS || errno == Errno::NOENT && spelling::may_lead_to_shm(name);
+    let is_doubtful = errno == Errno::ACCESS || errno == Errno::NOENT && path_filter::may_lead_to_shm(name);
     if is_doubtful && passes_spilled_name(name.at, name.path.to_bytes()) { Errno::NOTDIR } else { errno }
 }
 
 /// The same for a call that needs the whole path to be a folder.
 #[inline]
 pub fn true_error_for_folder(name: Name, errno: Errno) -> Errno {
-    if may_have_hit_ours(name, errno) && leads_to_spilled_name(name) { Errno::NOTDIR } else { true_error(name, errno) }
+    if concerns::failure(name, errno) && leads_to_spilled_name(name) { Errno::NOTDIR } else { true_error(name, errno) }
 }
 
 /// Whether a path leads to a spilled name whose memory exists.
@@ -88,33 +78,15 @@ fn passes_spilled_name(at: BorrowedFd, path: &[u8]) -> bool {
     ends.map(|end| sys::with_path(&[&path[..end]], test)).find_map(Result::ok) == Some(true)
 }
 
-/// Whether a path ends in a symbolic link, of anybody's.
-#[inline(never)]
-pub(super) fn is_link(name: Name) -> bool {
-    name.lstat().is_ok_and(|entry| sys::is_link(&entry))
-}
-
 /// The name that a change of `name` acts on.
 pub(super) fn key_of(name: InShm, follows: bool) -> NameKey {
     if follows && is_link(*name) && Link::locate(*name).is_none() { NameKey::ANY } else { NameKey::of(name) }
 }
 
 /// Follows the user's links at the end of a path. If they lead to one of ours, shows that to `found`.
-#[inline(never)]
 pub(super) fn follow<T>(start: Name, found: &mut dyn FnMut(InShm) -> Option<T>) -> Option<T> {
-    if !is_link(start) {
-        return None;
-    } else if let Some(name) = spelling::locate_link(start) {
-        return found(name);
-    }
-    let mut path = LongPath::of(&[start.path.to_bytes()]).ok()?;
-    for _ in 0..MAX_LINKS {
-        let target = LongPath::read_link(start.at, path.c_str()).ok()?;
-        if Target::parse(target.bytes()).is_some() {
-            return found(shm::locate(Name { path: path.c_str(), ..start })?);
-        }
-        let folder = if target.bytes().starts_with(b"/") { b"" } else { split_path(path.bytes()).0 };
-        path = LongPath::of(&[folder, target.bytes()]).ok()?;
-    }
-    None
+    filter::links::follow(start, &mut |name| {
+        // Only the program's own path says anything about the paths that it will use next.
+        found(if name.path == start.path { resolving::locate_link(name) } else { Link::locate(name) }?)
+    })
 }

@@ -1,17 +1,12 @@
 //! Listing a folder of `/dev/shm`: spilled names are regular files, and our own entries are left out.
 
-use super::spelling;
+use super::resolving;
 use crate::Errno;
 use crate::format::{Target, inode_number};
 use crate::shm::{self, Name, ShmFolder};
 use crate::sys::{self, Descriptor};
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fd::AsFd;
-use rustix::fs::{self, AtFlags};
-
-/// The last stream that turned out to be elsewhere. With it, such a folder costs one look and not one for each link.
-static LAST_ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
 
 /// `struct dirent`.
 pub trait Entry {
@@ -24,38 +19,22 @@ pub trait Entry {
 }
 
 /// To be called after `opendir`, since the program may go on to use paths from that folder.
-#[inline]
-pub fn note_opened(path: &CStr, folder: Descriptor) {
-    if spelling::may_lead_to_shm(Name::new(path)) {
-        shm::locate_folder(folder.as_fd()).map(spelling::note_opened_folder);
-    }
-}
-
-/// To be called before `closedir`. The next stream may get this address.
-#[inline]
-pub fn note_closing(stream: usize) {
-    let _ = LAST_ELSEWHERE.compare_exchange(stream, 0, Relaxed, Relaxed);
+pub fn note_opened(folder: Descriptor) {
+    shm::locate_folder(folder.as_fd()).map(resolving::note_opened_folder);
 }
 
 /// Corrects an entry that `readdir` has given. Returns false if it is to be left out.
-#[inline]
-pub fn show(stream: usize, folder: impl FnOnce() -> Descriptor, entry: &mut impl Entry) -> bool {
-    if LAST_ELSEWHERE.load(Relaxed) == stream || !entry.is_link() && !shm::is_hidden(entry.name().to_bytes()) {
-        return true;
-    }
-    let folder = folder();
-    let Some(folder) = shm::locate_folder(folder.as_fd()) else {
-        LAST_ELSEWHERE.store(stream, Relaxed);
-        return true;
-    };
-    spelling::note_opened_folder(folder);
-    correct(folder, entry)
+#[inline(never)]
+pub fn show(folder: Descriptor, entry: &mut dyn Entry) -> bool {
+    shm::locate_folder(folder.as_fd()).is_none_or(|folder| {
+        resolving::note_opened_folder(folder);
+        correct(folder, entry)
+    })
 }
 
 /// `scandir`. In `/dev/shm`, glibc only reads the entries, so that the program's functions see corrected ones.
 /// `work` then gets a function that corrects an entry, as [`show`] does. Elsewhere it is not called.
 pub fn scan<E: Entry, T>(folder: Name, work: impl FnOnce(&dyn Fn(&mut E) -> bool) -> T) -> Option<T> {
-    fs::statat(folder.at, folder.path, AtFlags::empty()).ok().filter(sys::is_diskless)?;
     let open = || sys::open_reference(folder.at, folder.path).ok();
     shm::locate_folder(open()?.as_fd())?;
     // No descriptor stays open, since the program's functions need not return.

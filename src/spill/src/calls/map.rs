@@ -33,12 +33,9 @@ pub struct Mapping {
     pub offset: i64,
 }
 
-/// `mmap`. `native` may get a better address and flags, which do not change what the program sees in the mapping.
+/// `mmap` of a file. `native` may get a better address and flags, which do not change what the program sees in the mapping.
 #[inline]
 pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping) -> T) -> T {
-    if mapping.flags.bits() & libc::MAP_ANONYMOUS as u32 != 0 {
-        return native(mapping);
-    }
     let record = descriptors::get(fd);
     let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
     // A segment that was weighed when it got its size need not be weighed again.
@@ -52,7 +49,7 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
             may_not_fit && !is_to_fill(record.facts(), record.usage()) || mapping.len >= *WORTH_POPULATING.start()
         }
         // A segment may have been inherited, or have arrived over a socket.
-        None => mapping.len >= HUGE_PAGE,
+        None => mapping.len >= filter::concerns::LARGE_MAPPING,
     };
     if mapping.flags.contains(MapFlags::SHARED) && is_worth_a_look {
         prepare(fd, &mut mapping, may_not_fit);

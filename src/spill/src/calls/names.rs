@@ -1,15 +1,14 @@
 //! `unlink`, `rename` and `link`. The name changes natively, and a spill file has to follow it.
 
 use super::stand_in::StandIn;
-use super::{links, spelling};
+use super::{links, resolving};
 use crate::backing::{self, Failure};
 use crate::format::{KeeperId, Spilled, Usage};
 use crate::moving::name_locks::{NameKey, changing};
-use crate::process::settings;
-use crate::shm::descriptors::births::ALL_DESCRIPTORS;
 use crate::shm::{self, InShm, Link, Name};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
+use filter::fork_tracking::ALL_DESCRIPTORS;
 use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, OFlags};
 
@@ -21,7 +20,7 @@ const LEVELS: u32 = 4;
 
 #[inline]
 fn locate(name: Name) -> Option<InShm> {
-    spelling::locate_if(settings::lists_names(), name)
+    resolving::locate_if(filter::lists_names(), name)
 }
 
 /// `unlink` and `remove`.
@@ -95,7 +94,7 @@ pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
             Err(Errno::XDEV)
         }
         // A file with no name is found through its descriptor, which another thread may be moving.
-        Some(either) if spelling::descriptor_number(from).is_some() => {
+        Some(either) if from.descriptor_number().is_some() => {
             ALL_DESCRIPTORS.pass(|| changing(&[NameKey::of(either)], link))
         }
         // A new name disturbs no move, but a second name for the moving file does.
@@ -107,7 +106,7 @@ pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
 /// Gives the name `to` to the spilled file behind a path or a descriptor, as an `O_TMPFILE` file gets its name.
 #[inline(never)]
 fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
-    if spelling::locate_link(from).is_some() {
+    if resolving::locate_link(from).is_some() {
         return fs::linkat(from.at, from.path, to.at, to.path, AtFlags::empty());
     }
     let file = match from.path.is_empty() {

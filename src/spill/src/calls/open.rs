@@ -3,23 +3,24 @@
 pub use super::opening::Native;
 pub use crate::shm::path_of_shm_open;
 
-use super::creation::{self, Plan, creates, writes};
+use super::creation::Plan;
 use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
-use super::{adoption, links, spelling};
+use super::{adoption, links, resolving};
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
-use crate::shm::descriptors::births::Moment;
 use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, InShm, Name};
 use crate::sys::Descriptor;
 use crate::{Errno, Result};
 use core::ffi::CStr;
+use filter::concerns::{self, creates};
+use filter::fork_tracking::Moment;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 
 /// `open` and `openat`.
-#[inline]
+#[inline(never)]
 pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     for _ in 0..MAX_ROUNDS {
         let outcome = match locate(name, flags).map(|name| open_in_shm(name, flags, mode, native)) {
@@ -57,10 +58,10 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
 /// Locates the name of a file that is to be opened, if that is worth the cost.
 #[inline]
 pub(super) fn locate(name: Name, flags: OFlags) -> Option<InShm> {
-    let may_be_listed = creates(flags) && creation::may_be_listed(name, created_by(flags));
+    let may_be_listed = creates(flags) && concerns::may_be_listed(name);
     // Only a folder can be opened with a slash at the end.
     let may_be_file = !flags.contains(OFlags::DIRECTORY) && !name.path.to_bytes().ends_with(b"/");
-    may_be_file.then(|| spelling::locate_if(may_be_listed, name))?
+    may_be_file.then(|| resolving::locate_if(may_be_listed, name))?
 }
 
 fn created_by(flags: OFlags) -> CreatedBy {
@@ -83,26 +84,41 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
     if let Some(errno) = refusal_by_mount(name, flags) {
         return Outcome::Done(Err(errno));
     }
-    let at = adoption::is_worth_a_look(name, flags).then(Moment::now);
-    let opens_link = flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW;
-    match (native(flags), at) {
-        // Its spelling is known from now on.
-        (Ok(_), _) if opens_link && spelling::locate_link(name).is_some() => Outcome::Again,
-        (Ok(fd), Some(at)) => adopt(name, fd, flags, at),
-        (Ok(fd), None) => Outcome::Done(Ok(fd.into())),
-        (Err(errno), _) if links::may_have_hit_ours(name, errno) => open_through_links(name, flags, mode, errno),
-        (Err(errno), _) => Outcome::Done(Err(errno)),
+    let at = Moment::now();
+    examine_result(name, flags, mode, native(flags), at)
+}
+
+/// For an open that the filter let through at `at`, and whose `result` it has doubts about.
+#[inline(never)]
+pub fn after_native(
+    (name, flags, mode): (Name, OFlags, Mode),
+    native: Native,
+    result: Result<OwnedFd>,
+    at: Moment,
+) -> Result<Descriptor> {
+    match examine_result(name, flags, mode, result, at) {
+        Outcome::Done(opened) => opened,
+        _ => open(name, flags, mode, native),
+    }
+}
+
+#[inline]
+fn examine_result(name: Name, flags: OFlags, mode: Mode, result: Result<OwnedFd>, at: Moment) -> Outcome {
+    match result {
+        // The filter knows this kind of path from now on.
+        Ok(_) if concerns::opens_link(flags) && resolving::locate_link(name).is_some() => Outcome::Again,
+        Ok(fd) if adoption::is_worth_a_look(name, flags) => adopt(name, fd, flags, at),
+        Ok(fd) => Outcome::Done(Ok(fd.into())),
+        Err(errno) if concerns::failure(name, errno) => open_through_links(name, flags, mode, errno),
+        Err(errno) => Outcome::Done(Err(errno)),
     }
 }
 
 /// The kernel would follow a link to a spilled file and truncate that, whatever mount the name is on.
 #[inline]
 pub(super) fn refusal_by_mount(name: Name, flags: OFlags) -> Option<Errno> {
-    let follows =
-        !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY) && !flags.contains(OFlags::CREATE | OFlags::EXCL);
-    let is_refused = writes(flags)
-        && follows
-        && (spelling::is_read_only_descriptor(name)
+    let is_refused = concerns::writes_through_link(flags)
+        && (resolving::is_read_only_descriptor(name)
             || links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true));
     is_refused.then_some(Errno::ROFS)
 }
@@ -130,7 +146,7 @@ fn open_through_links(name: Name, flags: OFlags, mode: Mode, errno: Errno) -> Ou
         false => Some(open_in_shm(name, flags, mode, &|flags| rustix::fs::openat(name.at, name.path, flags, mode))),
     };
     let outcome = if flags.contains(OFlags::NOFOLLOW) {
-        spelling::locate_link(name).and_then(open)
+        resolving::locate_link(name).and_then(open)
     } else {
         links::follow(name, &mut open)
     };

@@ -1,15 +1,15 @@
 //! `openat2`, whose `RESOLVE_` flags restrict how a path may be followed.
 
 use super::open::{self, Native};
-use super::{adoption, links, spelling};
+use super::{adoption, resolving};
 use crate::shm::descriptors::Opened;
-use crate::shm::descriptors::births::Moment;
 use crate::shm::{self, Name};
 use crate::sys::Descriptor;
 use crate::sys::text::split_path;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use core::mem::ManuallyDrop;
+use filter::fork_tracking::Moment;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 
@@ -25,7 +25,7 @@ pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, nat
         && open::locate(name, flags).is_none()
     {
         match open_natively(name, flags, native) {
-            Err(Errno::LOOP | Errno::XDEV) if spelling::locate_link(name).is_some() => {}
+            Err(Errno::LOOP | Errno::XDEV) if resolving::locate_link(name).is_some() => {}
             other => return other,
         }
     }
@@ -52,11 +52,11 @@ fn open_in_shm(
     let ending: &[u8] = if flags.contains(OFlags::TMPFILE) { b"" } else { b"." };
     let reference = |path: &CStr| fs::openat2(name.at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
     let folder = sys::with_path(&[folder, ending], reference).and_then(sys::out_of_the_way).ok()?;
-    spelling::note_opened_folder(shm::locate_folder(folder.as_fd())?);
+    resolving::note_opened_folder(shm::locate_folder(folder.as_fd())?);
     // The thread may be cancelled inside `native`.
     let folder = ManuallyDrop::new(folder);
     let inside = Name { at: folder.as_fd(), path: last };
-    let is_users_link = links::is_link(inside) && spelling::locate_link(inside).is_none();
+    let is_users_link = filter::links::is_link(inside) && resolving::locate_link(inside).is_none();
     let opened = (!is_users_link).then(|| open::open(inside, flags, mode, native));
     drop(ManuallyDrop::into_inner(folder));
     opened

@@ -1,7 +1,7 @@
 //! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
 
-use super::creation::{Plan, creates, hand_over, record, writes};
-use super::spelling;
+use super::creation::{Plan, hand_over, record};
+use super::resolving;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
 use crate::keeper::dead_names;
@@ -13,6 +13,7 @@ use crate::shm::{self, Found, InShm, Link};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::time::Duration;
+use filter::concerns::{creates, writes};
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
 
@@ -121,7 +122,7 @@ impl Opening<'_> {
     fn check(&mut self, fd: OwnedFd, has_created: bool) -> Outcome {
         let Ok(file) = fs::fstat(&fd) else { return Outcome::Done(Ok(fd.into())) };
         if sys::is_folder(&file) {
-            shm::locate_folder(fd.as_fd()).map(spelling::note_opened_folder);
+            shm::locate_folder(fd.as_fd()).map(resolving::note_opened_folder);
         }
         // Nobody can move a file that we have made and hold. A mover that was killed may have left the old file a link.
         let is_left_behind = || match self.name.lstat() {

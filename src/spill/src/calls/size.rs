@@ -13,14 +13,13 @@ use crate::shm::descriptors::{self, Facts, pass};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::cell::Cell;
+use filter::concerns::LARGE_SIZE;
 use rustix::fd::AsFd;
 use rustix::fs;
 
 /// The native call.
 pub type Native<'a> = &'a dyn Fn() -> Result<()>;
 
-/// From this size on, a descriptor with no record is examined too: it may be a segment that was inherited.
-const LARGE: u64 = 8 << 20;
 /// In a memfd, this is too little to check against the memory limit or to gather into huge pages.
 const SMALL: u64 = 64 << 10;
 /// A file can move to each `SHMSPILL_DIR` folder in turn, and then to a memfd.
@@ -30,7 +29,7 @@ const MAX_MOVES: usize = 10;
 #[inline]
 pub fn truncate(fd: Descriptor, len: i64, native: Native) -> Result<()> {
     match u64::try_from(len) {
-        Ok(end) if end >= LARGE || descriptors::get(fd).is_some() => truncate_if_ours(fd, end, native),
+        Ok(end) if end >= LARGE_SIZE || descriptors::get(fd).is_some() => truncate_if_ours(fd, end, native),
         _ => pass(fd, native),
     }
 }
@@ -58,7 +57,7 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
 pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native) -> Result<()> {
     if let Some(end) = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0)
         && let growth = (Growth { start: offset as u64, end: end as u64 })
-        && (growth.end >= LARGE || descriptors::get(fd).is_some())
+        && (growth.end >= LARGE_SIZE || descriptors::get(fd).is_some())
         && let Some(file) = examine(fd)
         && growth.missing(&file.stat) > 0
         && file.kind() != Kind::Ordinary

@@ -37,8 +37,8 @@ pub enum Subject<'a> {
 /// For `statvfs` of a `/dev/shm` that is read-only or missing: the path to describe instead, as having no room.
 /// Python puts shared arrays there unless it is told so, and does not expect the call to fail.
 #[inline]
-pub fn in_place_of_unusable(path: &CStr) -> Option<&'static CStr> {
-    match (path == shm::PATH && !sys::is_inert()).then(room::in_shm)? {
+pub fn in_place_of_unusable() -> Option<&'static CStr> {
+    match (!sys::is_inert()).then(room::in_shm)? {
         Err(Errno::ROFS) => Some(shm::PATH),
         Err(Errno::NOENT) => Some(c"/"),
         _ => None,
@@ -50,7 +50,7 @@ pub fn in_place_of_unusable(path: &CStr) -> Option<&'static CStr> {
 #[inline]
 pub fn in_place_of_link(path: &CStr, errno: Errno) -> Result<&'static CStr, Errno> {
     let name = Name::new(path);
-    if links::may_have_hit_ours(name, errno) && links::leads_to_spilled_name(name) {
+    if filter::concerns::failure(name, errno) && links::leads_to_spilled_name(name) {
         return Ok(shm::PATH);
     }
     Err(links::true_error(name, errno))

@@ -1,23 +1,22 @@
 //! The `stat` family. A spilled file is shown as a file of `/dev/shm`, under its name and by its descriptors.
 
-use super::{links, spelling};
+use super::{links, resolving};
 use crate::backing::{self, Attach};
 use crate::format::{Spilled, inode_number};
-use crate::process::settings;
 use crate::shm::descriptors::{self, Facts};
 use crate::shm::{self, InShm, Link, Name, Naming};
 use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use filter::concerns::FileInfo;
+use filter::links::is_link;
 use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 
 /// `struct stat` or `struct statx`.
-pub trait Answer: Copy {
+pub trait Answer: Copy + FileInfo {
     /// Asks the kernel.
     fn ask(name: Name, flags: AtFlags) -> Result<Self>;
-    /// The file's type and link count, if it is on a file system with no disk.
-    fn diskless(&self) -> Option<(FileType, u64)>;
     /// Its device and inode number.
     fn inode(&self) -> (u64, u64);
     /// Makes it describe a file of `/dev/shm`.
@@ -27,11 +26,6 @@ pub trait Answer: Copy {
 impl Answer for Stat {
     fn ask(name: Name, flags: AtFlags) -> Result<Self> {
         fs::statat(name.at, name.path, flags)
-    }
-
-    #[inline]
-    fn diskless(&self) -> Option<(FileType, u64)> {
-        sys::is_diskless(self).then(|| (FileType::from_raw_mode(self.st_mode), sys::links(self)))
     }
 
     fn inode(&self) -> (u64, u64) {
@@ -48,11 +42,6 @@ impl Answer for Stat {
 impl Answer for Statx {
     fn ask(name: Name, flags: AtFlags) -> Result<Self> {
         fs::statx(name.at, name.path, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
-    }
-
-    #[inline]
-    fn diskless(&self) -> Option<(FileType, u64)> {
-        (self.stx_dev_major == 0).then(|| (FileType::from_raw_mode(self.stx_mode.into()), self.stx_nlink.into()))
     }
 
     fn inode(&self) -> (u64, u64) {
@@ -73,7 +62,7 @@ pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     let Some((FileType::RegularFile, links @ 0..=1)) = answer.diskless() else { return };
     let may_have_spilled = match descriptors::get(fd).filter(|record| record.is_of_inode(answer.inode())) {
         Some(record) => record.facts().intersects(Facts::SPILLED),
-        None => settings::has_folders() || links == 0 && answer.inode().0 != first_device_of_shm(),
+        None => filter::has_folders() || links == 0 && answer.inode().0 != first_device_of_shm(),
     };
     if may_have_spilled {
         shm::spilled_by_name(fd.as_fd()).inspect(|&spilled| show_in_shm(spilled, answer));
@@ -100,27 +89,14 @@ fn show_in_shm(spilled: Spilled, answer: &mut impl Answer) {
 }
 
 /// What to say in place of the kernel's answer about a path, if anything.
-#[inline]
-pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
-    let is_doubtful = match answer.map(A::diskless) {
-        // A symbolic link with a second name, as ours have; or a file with no name, as a memfd is.
-        Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
-        // The kernel may have followed one of our links to a spill file, or failed to follow one.
-        Ok(Some((FileType::RegularFile, 1))) => follows && (settings::has_folders() || spelling::may_lead_to_shm(name)),
-        Err(errno) => links::may_have_hit_ours(name, errno),
-        _ => false,
-    };
-    is_doubtful.then(|| look_again(name, follows, answer.map(A::diskless)))?
-}
-
 #[inline(never)]
-fn look_again<A: Answer>(name: Name, follows: bool, seen: Result<Option<(FileType, u64)>>) -> Option<Result<A>> {
+pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
     let flags = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
     let through_links = || {
-        if follows { links::follow(name, &mut of_spilled) } else { spelling::locate_link(name).and_then(of_spilled) }
+        if follows { links::follow(name, &mut of_spilled) } else { resolving::locate_link(name).and_then(of_spilled) }
     };
-    match seen {
-        Ok(Some((FileType::RegularFile, 1))) if !links::is_link(name) => None,
+    match answer.map(A::diskless) {
+        Ok(Some((FileType::RegularFile, 1))) if !is_link(name) => None,
         Err(errno) => Some(follows.then(through_links).flatten().ok_or_else(|| links::true_error(name, errno))),
         _ => Some(through_links().map_or_else(|| ask_anew(name, flags), Ok)),
     }

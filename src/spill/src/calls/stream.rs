@@ -2,12 +2,14 @@
 
 use super::{adoption, bytes, descriptor, links, open};
 use crate::shm::Name;
-use crate::shm::descriptors::births::Moment;
 use crate::shm::descriptors::{self, Facts, Opened};
 use crate::sys::Descriptor;
 use crate::sys::text::Text;
 use crate::{Result, sys};
 use core::ffi::CStr;
+use filter::concerns::{self, flags_of_mode};
+use filter::fork_tracking::Moment;
+use filter::links::is_link;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
 
@@ -24,24 +26,28 @@ pub trait Stream: Sized {
     fn close(self);
 }
 
-/// `fopen`.
-#[inline]
+/// `fopen`. `tried` is the result of the native call, and when that began, if the filter has let it through.
+#[inline(never)]
 pub fn fopen<S: Stream>(
-    name: Name,
-    mode: &CStr,
+    (name, mode, flags): (Name, &CStr, OFlags),
+    tried: Option<(Moment, Result<S>)>,
     native: &dyn Fn() -> Result<S>,
     native_open: open::Native,
 ) -> Result<S> {
-    let Some(flags) = flags_of(mode.to_bytes()) else { return native() };
-    open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
     // `fdopen` would ignore a character set.
     let may_wrap = !mode.to_bytes().contains(&b',');
-    if !may_wrap || open::locate(name, flags).is_none() {
-        match (Moment::now(), native()) {
-            (at, Ok(stream)) if !adopt(name, &stream, flags, at) && may_wrap => stream.close(),
-            (_, Err(errno)) if may_wrap && links::may_have_hit_ours(name, errno) && links::is_link(name) => {}
-            (_, opened) => return opened.map_err(|errno| links::true_error(name, errno)),
+    let tried = match tried {
+        None if !may_wrap || open::locate(name, flags).is_none() => {
+            open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
+            Some((Moment::now(), native()))
         }
+        tried => tried,
+    };
+    match tried {
+        None => {}
+        Some((at, Ok(stream))) if !adopt(name, &stream, flags, at) && may_wrap => stream.close(),
+        Some((_, Err(errno))) if may_wrap && concerns::failure(name, errno) && is_link(name) => {}
+        Some((_, opened)) => return opened.map_err(|errno| links::true_error(name, errno)),
     }
     let fd = open::open(name, flags, NEW_FILE, native_open)?;
     if flags.contains(OFlags::APPEND | OFlags::WRONLY) && !sys::loader::is_musl() {
@@ -59,7 +65,7 @@ pub fn freopen<S: Stream>(
     native_open: open::Native,
     close: &dyn Fn(Descriptor),
 ) -> Result<S> {
-    let (at, flags) = (Moment::now(), flags_of(mode.to_bytes()).unwrap_or(OFlags::empty()));
+    let (at, flags) = (Moment::now(), flags_of_mode(mode.to_bytes()).unwrap_or(OFlags::empty()));
     let through_proc = sys::proc_path(old.as_fd());
     if let Some(errno) = open::refusal_by_mount(name.unwrap_or(Name::new(through_proc.c_str())), flags) {
         // A failed `freopen` closes the stream, and it fails on an empty path.
@@ -123,28 +129,14 @@ pub fn fclose<T>(fd: Descriptor, has_failed: impl FnOnce() -> bool, native: impl
     descriptor::close(fd, native)
 }
 
-/// The flags that glibc opens a file with, unless the mode is not valid.
-fn flags_of(mode: &[u8]) -> Option<OFlags> {
-    let (first, rest) = mode.split(|&byte| byte == b',').next()?.split_first()?;
-    let (access, mut flags) = match first {
-        b'r' => (OFlags::RDONLY, OFlags::empty()),
-        b'w' => (OFlags::WRONLY, OFlags::CREATE | OFlags::TRUNC),
-        b'a' => (OFlags::WRONLY, OFlags::CREATE | OFlags::APPEND),
-        _ => return None,
-    };
-    flags.set(OFlags::EXCL, rest.contains(&b'x'));
-    flags.set(OFlags::CLOEXEC, rest.contains(&b'e'));
-    Some(flags | if rest.contains(&b'+') { OFlags::RDWR } else { access })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_mode_is_read_up_to_its_character_set() {
-        assert_eq!(flags_of(b"rb+e"), Some(OFlags::RDWR | OFlags::CLOEXEC));
-        assert_eq!(flags_of(b"w,ccs=extra+"), Some(OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC));
-        assert_eq!([&b""[..], b"+r", b",w"].map(flags_of), [None; 3]);
+        assert_eq!(flags_of_mode(b"rb+e"), Some(OFlags::RDWR | OFlags::CLOEXEC));
+        assert_eq!(flags_of_mode(b"w,ccs=extra+"), Some(OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC));
+        assert_eq!([&b""[..], b"+r", b",w"].map(flags_of_mode), [None; 3]);
     }
 }

@@ -2,15 +2,16 @@
 
 use super::creation::{self, Plan};
 use super::opening::MAX_ROUNDS;
-use super::{adoption, spelling};
+use super::{adoption, resolving};
 use crate::backing::Failure;
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
-use crate::shm::descriptors::Facts;
+use crate::shm::descriptors::{Facts, Opened};
 use crate::shm::{self, Name};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
+use filter::fork_tracking::Moment;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags};
 
@@ -29,7 +30,7 @@ pub fn mkstemp(
 ) -> Result<Descriptor> {
     let letters_at = template.len().checked_sub(suffix + 7).filter(|&at| template[at..].starts_with(b"XXXXXX"));
     let Some(letters_at) = letters_at else { return native(template) };
-    let located = spelling::locate_if(creation::may_be_listed(name(template), CreatedBy::Mkstemp), name(template));
+    let located = resolving::locate_if(filter::concerns::may_be_listed(name(template)), name(template));
     let is_in_shm = located.is_some();
     let mut plan = located
         .map_or_else(|| Plan::for_existing(CreatedBy::Mkstemp), |name| Plan::for_new(name, CreatedBy::Mkstemp, true));
@@ -47,10 +48,18 @@ pub fn mkstemp(
     plan.opened.facts |= Facts::CREATED;
     if is_in_shm && let (Some(name), Ok(file)) = (shm::locate(name(template)), fs::fstat(fd)) {
         creation::record(name, fd, &file, plan.opened);
-    } else if let Some(landing) = adoption::look(fd.as_fd()) {
-        landing.record(name(template), fd, flags, plan.opened);
+    } else {
+        after_native(name(template), fd, plan.opened.at);
     }
     Ok(fd)
+}
+
+/// For a file that glibc made after `at`, by a path that did not show where it leads.
+#[inline(never)]
+pub fn after_native(name: Name, fd: Descriptor, at: Moment) {
+    if let Some(landing) = adoption::look(fd.as_fd()) {
+        landing.record(name, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
+    }
 }
 
 /// Tries random letters until the name is free. If no backing works, it puts the X's back.

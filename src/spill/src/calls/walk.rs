@@ -1,6 +1,6 @@
 //! `nftw` and `ftw`. glibc does the walk, and each file is corrected on its way to the program's function.
 
-use super::{spelling, stat};
+use super::{resolving, stat};
 use crate::shm::{self, Name};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,7 +21,7 @@ fn own_walk(thread: usize) -> Option<&'static Walk> {
 /// Walks from `root`. `native` is told whether to pass glibc a function that calls [`visit`], or
 /// the program's `visitor`.
 pub fn walk<T>(root: &CStr, thread: usize, visitor: usize, native: impl FnOnce(bool) -> T) -> T {
-    let is_ours = shm::is_shm_folder(root) || spelling::locate_link(Name::new(root)).is_some();
+    let is_ours = shm::is_shm_folder(root) || resolving::locate_link(Name::new(root)).is_some();
     let claim = || WALKS.iter().find(|walk| walk.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok());
     let Some(walk) = is_ours.then(|| own_walk(thread).or_else(claim)).flatten() else { return native(false) };
     // The program's function may start a walk of its own.

@@ -12,9 +12,7 @@ pub mod step_end;
 mod wait;
 
 pub use choice::is_in_this_container;
+pub use filter::wait::KEEPER_NAME as NAME;
 pub use folder::KeeperDir;
 pub use obstacle::Obstacle;
 pub use protocol::{Message, Verb};
-
-/// A keeper's name in `/proc`.
-pub const NAME: &core::ffi::CStr = c"shmspill-keeper";

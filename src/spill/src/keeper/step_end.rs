@@ -20,9 +20,9 @@ pub const COMMAND: &CStr = c"_SHMSPILL_COMMAND_PID";
 /// Less than Slurm would wait.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// Called at load. Other processes get no handler, since they may forbid themselves the calls that it makes.
+/// Called at load, under Slurm. Other processes get no handler, since they may forbid themselves the calls that it makes.
 pub fn prepare() {
-    if !sys::variable(TASK).is_empty() && !sys::is_privileged() && is_task_or_command() {
+    if !sys::is_inert() && is_task_or_command() {
         sys::at_exit(see_keeper_off);
     }
 }

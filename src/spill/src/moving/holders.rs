@@ -2,11 +2,11 @@
 
 use super::refusal::Refusal;
 use crate::shm::ShmFile;
-use crate::shm::descriptors::births::{self, ALL_DESCRIPTORS, SHELLS};
 use crate::shm::descriptors::{self, Facts, Record};
 use crate::sys::text::{Text, number, split_once, text};
 use crate::sys::{self, Descriptor};
 use core::time::Duration;
+use filter::fork_tracking::{self, ALL_DESCRIPTORS, SHELLS};
 use rustix::fs;
 use rustix::io::{FdFlags, fcntl_getfd};
 
@@ -96,7 +96,7 @@ impl Holders {
                 return Err(Refusal::Busy);
             } else if !SHELLS.is_empty() {
                 // That shell may have begun after the file was opened, so `/proc` has to be searched for it.
-                births::note_birth();
+                fork_tracking::note_birth();
             }
         }
         Ok(())

@@ -154,6 +154,14 @@ mod tests {
     }
 
     #[test]
+    fn the_filter_knows_how_each_name_from_open_or_mkstemp_starts() {
+        let globs = FAMILIES.iter().flat_map(|family| [family.open, family.mkstemp]).flatten();
+        for glob in globs.filter(|glob| !glob.contains('/')) {
+            assert!(filter::concerns::KNOWN_STARTS.split(' ').any(|start| glob.starts_with(start)), "{glob}");
+        }
+    }
+
+    #[test]
     fn a_users_file_with_a_known_prefix_is_in_no_family() {
         for name in ["nccl-logs.zip", "nccl-backup", "torch_features.npz", "vllm_cache.db", "psm_notes", "osc_sm.txt"] {
             assert!(find(name.as_bytes(), OpenReadWrite).or(find(name.as_bytes(), OpenOneWay)).is_none(), "{name}");

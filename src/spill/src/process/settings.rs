@@ -3,31 +3,9 @@
 use crate::policy::settings::{DEFAULTS, INERT, Settings, VARIABLES};
 use crate::sys;
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use once_cell::race::OnceRef;
 
-static LISTS_NAMES: AtomicBool = AtomicBool::new(false);
-static HAS_FOLDERS: AtomicBool = AtomicBool::new(false);
 static SETTINGS: OnceRef<Settings> = OnceRef::new();
-
-/// Whether `SHMSPILL_NAMES` is set. Then any new file may be a listed one, whatever its path looks like.
-#[inline]
-pub fn lists_names() -> bool {
-    LISTS_NAMES.load(Relaxed)
-}
-
-/// Whether `SHMSPILL_DIR` is set. Then any file on a tmpfs may be a spill file.
-#[inline]
-pub fn has_folders() -> bool {
-    HAS_FOLDERS.load(Relaxed)
-}
-
-/// Called at load, and with the other settings if a hook needs those before that.
-pub fn glance() {
-    for (is_set, name) in [(&LISTS_NAMES, c"SHMSPILL_NAMES"), (&HAS_FOLDERS, c"SHMSPILL_DIR")] {
-        is_set.store(!sys::variable(name).is_empty(), Relaxed);
-    }
-}
 
 /// The variable with which `shmspill doctor` marks the processes that try a backing.
 pub const TRIAL: &CStr = c"_SHMSPILL_TRIAL";
@@ -48,6 +26,6 @@ fn read() -> crate::Result<&'static Settings> {
     for variable in &VARIABLES {
         variable.set(settings, sys::variable(variable.name));
     }
-    glance();
+    filter::check_settings();
     Ok(settings)
 }

@@ -11,12 +11,9 @@ use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::fmt::{self, Display, Formatter};
 use core::ops::Deref;
+use filter::path::depth;
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, CWD};
-
-/// What lies deeper below `/dev/shm` is left to glibc.
-const MAX_DEPTH: usize = 256;
-static UPWARDS: [[u8; 3]; MAX_DEPTH] = [*b"/.."; MAX_DEPTH];
 
 /// A name whose folder is `/dev/shm`, or lies below it. The name itself need not exist.
 #[derive(Clone, Copy)]
@@ -54,23 +51,6 @@ pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
 #[inline(never)]
 pub fn is_shm_folder(path: &CStr) -> bool {
     sys::with_path(&[path.to_bytes(), b"/any"], |inside| Ok(locate(Name::new(inside)).is_some())) == Ok(true)
-}
-
-/// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.
-fn depth(at: BorrowedFd, folder: &[u8], top: &CStr) -> Option<usize> {
-    let above = |steps: usize| {
-        sys::with_path(&[folder, b".", UPWARDS[..steps].as_flattened()], |path| sys::device_and_inode(at, path)).ok()
-    };
-    let mut here = above(0).filter(|&(device, _)| fs::major(device) == 0)?;
-    let top = sys::device_and_inode(CWD, top).ok()?;
-    for steps in 0..MAX_DEPTH {
-        if here == top || here.0 != top.0 {
-            return (here == top).then_some(steps);
-        }
-        // The root is its own parent.
-        here = above(steps + 1).filter(|&parent| parent != here)?;
-    }
-    None
 }
 
 impl<'a> Deref for InShm<'a> {

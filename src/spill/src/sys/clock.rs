@@ -1,9 +1,8 @@
-//! The clock, the one way to wait for others, and the one way to hold back from costly work.
+//! The clock, and the one way to hold back from costly work.
 
 use super::kernel::system_call;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
-use rustix::thread::Timespec;
 
 /// Monotonic time. It comes from the kernel itself, since libfaketime can stop glibc's clock.
 pub fn now() -> Duration {
@@ -20,35 +19,6 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
     // SAFETY: `time` is writable.
     let _ = unsafe { system_call!(SYS_clock_gettime, clock, &raw mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// A duration as system calls take it.
-pub fn timespec(duration: Duration) -> Timespec {
-    Timespec { tv_sec: duration.as_secs() as _, tv_nsec: duration.subsec_nanos().into() }
-}
-
-/// Sleeps for all of `duration`, whatever signals arrive.
-pub fn sleep(duration: Duration) {
-    let mut left = timespec(duration);
-    while let rustix::thread::NanosleepRelativeResult::Interrupted(rest) = rustix::thread::nanosleep(&left) {
-        left = rest;
-    }
-}
-
-/// Asks `is_done` at growing intervals, and returns false once `patience` is used up.
-///
-/// Only the pauses count, so that a container that was frozen as a whole does not give up on waking.
-pub fn wait_until(mut patience: Duration, mut is_done: impl FnMut() -> bool) -> bool {
-    let mut pause = Duration::from_micros(20);
-    while !is_done() {
-        if patience.is_zero() {
-            return false;
-        }
-        sleep(pause);
-        patience = patience.saturating_sub(pause);
-        pause = (pause * 2).min(Duration::from_millis(4));
-    }
-    true
 }
 
 /// Keeps work that may be wasted to 5% of the time.

@@ -1,40 +1,13 @@
-//! Looking at files and opening them.
+//! Files' sizes and pages.
 
-use super::text::Path;
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, FallocateFlags, FileType, Mode, OFlags, Stat};
-
-/// Whether it is a regular file.
-pub fn is_regular(file: &Stat) -> bool {
-    FileType::from_raw_mode(file.st_mode) == FileType::RegularFile
-}
-
-/// Whether it is a symbolic link.
-pub fn is_link(file: &Stat) -> bool {
-    FileType::from_raw_mode(file.st_mode) == FileType::Symlink
-}
-
-/// Whether it is a folder.
-pub fn is_folder(file: &Stat) -> bool {
-    FileType::from_raw_mode(file.st_mode) == FileType::Directory
-}
-
-/// Whether its file system has no disk, as is true of a tmpfs and of overlayfs.
-pub fn is_diskless(file: &Stat) -> bool {
-    fs::major(file.st_dev) == 0
-}
+use rustix::fs::{self, FallocateFlags, Mode, OFlags, Stat};
 
 /// Whether both describe one inode.
 pub fn is_same_file(one: &Stat, other: &Stat) -> bool {
     (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
-}
-
-/// What a path leads to. An empty one means `at` itself. It keeps the whole `stat` out of its caller's frame.
-#[inline(never)]
-pub fn device_and_inode(at: BorrowedFd, path: &CStr) -> Result<(u64, u64)> {
-    fs::statat(at, path, fs::AtFlags::EMPTY_PATH).map(|file| (file.st_dev, file.st_ino))
 }
 
 /// Whether a file has neither a size nor a page.
@@ -71,32 +44,7 @@ pub fn truncate_by_path(fd: BorrowedFd) -> Result<()> {
     unsafe { super::kernel::system_call!(SYS_truncate, path.c_str().as_ptr(), 0) }.map(drop)
 }
 
-/// A file's link count.
-#[allow(clippy::useless_conversion, reason = "it has 32 bits on aarch64")]
-pub fn links(file: &Stat) -> u64 {
-    file.st_nlink.into()
-}
-
-/// Opens a folder for listing or locking.
-pub fn open_folder(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
-    fs::openat(at, path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-}
-
 /// A reference to a file that allows no access by itself.
 pub fn open_reference(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     fs::openat(at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-}
-
-/// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less
-/// stack than [`read_link`].
-#[inline(never)]
-pub fn with_link_text<T>(at: BorrowedFd, path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
-    let mut text = [0; 288];
-    let len = fs::readlinkat_raw(at, path, &mut text[..]).ok()?;
-    read(text.get(..len).filter(|_| len < text.len())?)
-}
-
-/// A symbolic link's text. A long one is marked as cut.
-pub fn read_link(at: impl AsFd, path: &CStr) -> Result<Path> {
-    Path::filled_by(|bytes| fs::readlinkat_raw(at, path, bytes))
 }

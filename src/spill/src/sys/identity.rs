@@ -5,29 +5,12 @@ use super::text::{Text, text};
 use crate::Errno;
 use core::ffi::{CStr, c_ulong};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::AsRawFd;
 use rustix::fs::{self, Mode, OFlags};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 /// The effective user.
 pub fn user() -> u32 {
     rustix::process::geteuid().as_raw()
-}
-
-/// The process id, in its own pid namespace.
-pub fn pid() -> u32 {
-    rustix::process::getpid().as_raw_pid() as u32
-}
-
-/// This thread's id.
-pub fn thread() -> u32 {
-    rustix::thread::gettid().as_raw_pid() as u32
-}
-
-/// True on proof that a thread of this process has ended.
-pub fn has_thread_ended(thread: u32) -> bool {
-    // SAFETY: signal 0 only asks.
-    unsafe { system_call!(SYS_tgkill, pid(), thread, 0) == Err(Errno::SRCH) }
 }
 
 /// Whether this process could remove what `owner` left in a sticky folder.
@@ -41,11 +24,6 @@ pub fn has_threads() -> bool {
     !fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3)
 }
 
-/// Whether this process has asked to be given its descendants' orphans.
-pub fn is_subreaper() -> bool {
-    rustix::process::child_subreaper().is_ok_and(|answer| answer.is_some())
-}
-
 /// The name of a process, and the digits of its start time, unless it has ended.
 pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
     let (path, mut found): (Text<32>, _) = (text!("/proc/{pid}/stat"), None);
@@ -57,11 +35,6 @@ pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
         found = start.map(|start| (Text::of(name), Text::of(start)));
     });
     found
-}
-
-/// A descriptor that can be read once the process has exited. There is none before Linux 5.3.
-pub fn open_process(pid: u32) -> Option<OwnedFd> {
-    pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
 }
 
 /// The number of this pid namespace, or 0 without `/proc`.

@@ -1,75 +1,15 @@
-//! Memory mappings.
+//! Mappings for huge pages, and for values that are never freed.
 
+use super::Mapping;
 use super::kernel::system_call;
 use crate::Result;
-use core::ffi::{c_int, c_void};
-use core::ops::{Deref, DerefMut};
-use core::ptr::null_mut;
+use core::ffi::c_int;
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// The size of a transparent huge page where small ones have 4 KiB.
 pub const HUGE_PAGE: usize = 2 << 20;
 const MADV_COLLAPSE: c_int = 25;
-
-/// A mapping that belongs to the library.
-pub struct Mapping {
-    start: *mut c_void,
-    len: usize,
-}
-
-impl Mapping {
-    fn anonymous(len: usize, protection: ProtFlags) -> Result<Self> {
-        // SAFETY: the kernel picks an unused address.
-        let start =
-            unsafe { mm::mmap_anonymous(null_mut(), len, protection, MapFlags::PRIVATE | MapFlags::NORESERVE) }?;
-        Ok(Self { start, len })
-    }
-
-    /// `len` zeros, readable and writable.
-    pub fn scratch(len: usize) -> Result<Self> {
-        Self::anonymous(len, ProtFlags::READ | ProtFlags::WRITE)
-    }
-
-    /// The address at this offset.
-    pub fn at(&self, offset: usize) -> *mut c_void {
-        assert!(offset <= self.len);
-        self.start.wrapping_byte_add(offset)
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the range is ours.
-        let _ = unsafe { mm::munmap(self.start, self.len) };
-    }
-}
-
-/// A buffer that is too large for the stack.
-pub struct Buffer(Mapping);
-
-impl Buffer {
-    /// `len` zeros.
-    pub fn new(len: usize) -> Result<Self> {
-        Mapping::scratch(len).map(Self)
-    }
-}
-
-impl Deref for Buffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        // SAFETY: the mapping is private, readable and writable, and lives as long as `self`.
-        unsafe { core::slice::from_raw_parts(self.0.start.cast(), self.0.len) }
-    }
-}
-
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above.
-        unsafe { core::slice::from_raw_parts_mut(self.0.start.cast(), self.0.len) }
-    }
-}
 
 /// Address space that starts on a huge page boundary.
 pub struct Aligned {
@@ -82,7 +22,7 @@ impl Aligned {
     /// Reserves `len` bytes, with no memory behind them.
     pub fn reserve(len: usize) -> Result<Self> {
         let reserved = Mapping::anonymous(len.saturating_add(HUGE_PAGE), ProtFlags::empty())?;
-        let skip = reserved.start.addr().next_multiple_of(HUGE_PAGE) - reserved.start.addr();
+        let skip = reserved.at(0).addr().next_multiple_of(HUGE_PAGE) - reserved.at(0).addr();
         Ok(Self { reserved, skip, len })
     }
 
@@ -119,7 +59,7 @@ impl Aligned {
 /// so that the array never lies on the stack.
 pub fn leak<T, const N: usize>(make: impl Fn() -> T) -> Result<&'static mut [T; N]> {
     const { assert!(align_of::<T>() <= 4096) };
-    let place = core::mem::ManuallyDrop::new(Mapping::scratch(size_of::<[T; N]>())?).start.cast::<T>();
+    let place = core::mem::ManuallyDrop::new(Mapping::scratch(size_of::<[T; N]>())?).at(0).cast::<T>();
     // SAFETY: the mapping is large enough, page-aligned, unshared and never unmapped.
     unsafe {
         (0..N).for_each(|at| place.add(at).write(make()));

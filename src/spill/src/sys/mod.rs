@@ -1,15 +1,12 @@
-//! The operating system. All of the crate's `unsafe` is in this layer.
+//! The operating system: what the filter has, and what only the engine needs. All of the crate's `unsafe` is here.
 
 mod clock;
 mod clone;
 mod descriptors;
-mod environment;
 mod files;
 mod identity;
-pub mod kernel;
-pub mod loader;
 mod locks;
-mod long_path;
+mod machine;
 mod mapping;
 mod memory;
 pub mod python;
@@ -26,11 +23,11 @@ pub mod text;
 pub use clock::*;
 pub use clone::clone;
 pub use descriptors::*;
-pub use environment::*;
 pub use files::*;
+pub use filter::sys::*;
 pub use identity::*;
 pub use locks::*;
-pub use long_path::*;
+pub use machine::*;
 pub use mapping::*;
 pub use memory::*;
 pub use random::*;

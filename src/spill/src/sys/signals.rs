@@ -1,4 +1,4 @@
-//! Signals.
+//! Holding signals back.
 
 use super::kernel::system_call;
 use core::ffi::c_int;
@@ -24,15 +24,6 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 /// Runs `work` with all signals held back. It is for starting a child that shares our memory, where no handler may run.
 pub(super) fn without_any_signal<T>(work: impl FnOnce() -> T) -> T {
     blocking(u64::MAX, work)
-}
-
-/// Whether the kernel reaps this process's children as they exit, since it has asked not to hear of them.
-pub fn ignores_children() -> bool {
-    // The kernel's `struct sigaction` starts with the handler and the flags.
-    let mut action = [0usize; 4];
-    // SAFETY: the array is as large as that structure.
-    let _ = unsafe { system_call!(SYS_rt_sigaction, libc::SIGCHLD, 0, action.as_mut_ptr(), 8) };
-    action[0] == libc::SIG_IGN || action[1] & libc::SA_NOCLDWAIT as usize != 0
 }
 
 fn blocking<T>(signals: u64, work: impl FnOnce() -> T) -> T {

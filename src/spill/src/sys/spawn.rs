@@ -1,4 +1,4 @@
-//! Starting a process that the host program never notices.
+//! Starting a process that the host program never notices, and acting when the program exits.
 
 use super::Mapping;
 use super::clone::{Start, clone};
@@ -97,4 +97,13 @@ extern "C" fn execute(plan: *mut c_void) -> c_int {
     };
     plan.failure.store(failed.map_or_else(Errno::raw_os_error, |_| 0), Relaxed);
     0
+}
+
+/// Has `exit` call `handler`. One that a library's constructor adds runs after the program's, and all destructors.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(), argument: *const u8, library: *const u8) -> c_int;
+    }
+    // SAFETY: the handler ignores its argument, and the library is never unloaded.
+    unsafe { __cxa_atexit(handler, core::ptr::null(), core::ptr::null()) };
 }

@@ -36,12 +36,6 @@ impl<T: Default> Table<T> {
         Self { end: AtomicUsize::new(0), first, branches: [const { OnceRef::new() }; 2 * WIDTH] }
     }
 
-    /// Whether anything was ever put in.
-    #[inline]
-    pub fn is_used(&self) -> bool {
-        self.end.load(SeqCst) != 0
-    }
-
     #[inline]
     fn place(&self, at: usize) -> Option<&Place<T>> {
         (at < self.end.load(SeqCst)).then(|| self.first.get(at).or_else(|| self.place_in_tree(at)))?

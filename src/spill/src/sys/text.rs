@@ -1,22 +1,9 @@
-//! Values as messages show them.
+//! Text without the heap, and values as messages show them.
+
+pub use filter::sys::text::*;
 
 use crate::Errno;
-use core::fmt::{self, Display, Formatter, Write};
-
-/// A user's bytes, printed so that they cannot end the line or drive a terminal.
-pub struct Escaped<'a>(pub &'a [u8]);
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        for chunk in self.0.utf8_chunks() {
-            for c in chunk.valid().chars() {
-                if c.is_control() { c.escape_default().fmt(f)? } else { f.write_char(c)? }
-            }
-            chunk.invalid().escape_ascii().fmt(f)?;
-        }
-        Ok(())
-    }
-}
+use core::fmt::{self, Display, Formatter};
 
 /// A count of bytes, printed in binary units.
 pub struct Size(pub u64);

@@ -14,12 +14,22 @@ static OWN_BIRTH: AtomicU64 = AtomicU64::new(0);
 
 /// A place in the order of this process's opens and births. Each is different, so it also names a description.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment(pub(super) u64);
+pub struct Moment(u64);
 
 impl Moment {
     /// To be taken before the call that opens a file.
     pub fn now() -> Self {
         Self(MOMENTS.fetch_add(1, SeqCst))
+    }
+
+    /// For storing it in an atomic.
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The reverse of [`Self::to_bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
     }
 
     /// Whether it was in an ancestor of this process.
@@ -55,6 +65,7 @@ pub extern "C" fn in_child() {
     gate::forget_owner();
     ALL_DESCRIPTORS.reset();
     SHELLS.reset();
+    crate::wait::forget_role();
 }
 
 /// Makes a call that starts a program, behind one of the two gates.
@@ -64,4 +75,10 @@ pub fn spawn<T, const N: usize>(gate: &Gate<N>, call: impl FnOnce() -> T) -> T {
         note_birth();
         result
     })
+}
+
+/// To be called before `vfork`. Returns whether the call has to be put between [`before`] and [`after`].
+pub fn prepare_vfork() -> bool {
+    // The parent has to be the first to ask.
+    gate::is_own_process() && crate::has_records()
 }

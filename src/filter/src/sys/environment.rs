@@ -2,7 +2,7 @@
 
 use super::Buffer;
 use super::text::split_once;
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::{
     AtomicBool, AtomicPtr,
     Ordering::{Acquire, Relaxed, Release},
@@ -66,15 +66,6 @@ pub fn variable(name: &CStr) -> &'static [u8] {
     variables().find(|&(found, _)| found == name.to_bytes()).map_or(b"", |(_, value)| value)
 }
 
-/// Has `exit` call `handler`. One that a library's constructor adds runs after the program's, and all destructors.
-pub fn at_exit(handler: extern "C" fn()) {
-    unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(), argument: *const u8, library: *const u8) -> c_int;
-    }
-    // SAFETY: the handler ignores its argument, and the library is never unloaded.
-    unsafe { __cxa_atexit(handler, core::ptr::null(), core::ptr::null()) };
-}
-
 /// Notes that another copy of the library comes before this one in the process, and does all the work.
 pub fn step_aside() {
     IS_SECOND_COPY.store(true, Relaxed);
@@ -89,16 +80,4 @@ pub fn is_inert() -> bool {
 pub fn is_privileged() -> bool {
     // SAFETY: it only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
-/// The machine's memory, in bytes.
-pub fn machine_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    machine.totalram * u64::from(machine.mem_unit)
-}
-
-/// The size of a small page.
-pub fn page_size() -> usize {
-    // SAFETY: it only reads the auxiliary vector.
-    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }

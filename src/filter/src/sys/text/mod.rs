@@ -1,10 +1,9 @@
 //! Text without the heap.
 
 mod buffer;
-mod display;
+mod escaped;
 mod scan;
 
-pub use buffer::text;
-pub use buffer::{Path, Text};
-pub use display::{Escaped, Size, Why};
+pub use buffer::{Path, Text, text};
+pub use escaped::Escaped;
 pub use scan::{contains, number, split_once, split_path};

@@ -3,14 +3,16 @@
 //! A keeper is an orphan, so it becomes a child of the container's first process, or of a subreaper. That process
 //! would take the keeper's exit for its worker's, or wait for the keeper for ever. So there, keepers are passed over.
 
-use crate::keeper::NAME;
 use crate::sys::text::{Text, number, text};
 use crate::{Errno, Result, sys};
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::{WNOHANG, WNOWAIT};
 use rustix::fd::AsRawFd;
 use rustix::fs::CWD;
+
+/// A keeper's name in `/proc`.
+pub const KEEPER_NAME: &CStr = c"shmspill-keeper";
 
 /// Saves every other process from asking the kernel at each `wait`.
 static ADOPTS_NO_ORPHANS: AtomicBool = AtomicBool::new(false);
@@ -105,11 +107,12 @@ fn children() -> Children {
 
 fn is_keeper(pid: u32) -> bool {
     let (path, mut is_keeper): (Text<32>, _) = (text!("/proc/{pid}/comm"), false);
-    sys::lines(path.c_str(), &mut |name| is_keeper = name == NAME.to_bytes()).is_ok() && is_keeper
+    sys::lines(path.c_str(), &mut |name| is_keeper = name == KEEPER_NAME.to_bytes()).is_ok() && is_keeper
 }
 
 fn has_ended(pid: u32) -> bool {
-    sys::name_and_start(pid).is_none()
+    let path: Text<32> = text!("/proc/{pid}");
+    rustix::fs::stat(path.c_str()).is_err()
 }
 
 /// `/proc` may be that of an outer pid namespace.

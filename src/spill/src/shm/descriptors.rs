@@ -3,18 +3,15 @@
 //! A raw system call can close a descriptor unseen. So a record counts only if it [is of](Record::is_of)
 //! the file that the descriptor has now. A missing record can cost a rescue, and never a byte.
 
-pub mod births;
-mod gate;
+pub use filter::gate::is_own_process;
 
-pub use gate::is_own_process;
-
-use gate::Gate;
+use filter::gate::{self, Gate};
 
 use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
 use crate::sys::{Descriptor, Place, Table};
-use births::Moment;
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
+use filter::fork_tracking::{self, Moment};
 use rustix::fs::Stat;
 
 static RECORDS: Table<Record> = Table::new([const { Place::vacant(Record::new()) }; _]);
@@ -111,7 +108,7 @@ impl Record {
     /// When its description was opened. Duplicates, and only they, have the same.
     #[inline]
     pub fn opened_at(&self) -> Moment {
-        Moment(self.opened_at.load(SeqCst))
+        Moment::from_bits(self.opened_at.load(SeqCst))
     }
 
     /// What has been seen of it.
@@ -169,12 +166,6 @@ pub fn find(number: i32) -> Option<Descriptor> {
     RECORDS.find(number)
 }
 
-/// Whether this process has ever made a record.
-#[inline]
-pub fn any_ever() -> bool {
-    RECORDS.is_used()
-}
-
 /// Every record that is `wanted`.
 pub fn select(wanted: impl Fn(&Record) -> bool + Copy) -> impl Iterator<Item = (Descriptor, &'static Record)> {
     RECORDS.select(wanted)
@@ -214,13 +205,13 @@ pub fn is_on_read_only_mount(fd: Descriptor) -> bool {
 pub fn pass_lock_call<T>(fd: Descriptor, call: impl Fn() -> crate::Result<T>) -> crate::Result<T> {
     const MAX_REPEATS: usize = 16;
     for _ in 0..MAX_REPEATS {
-        let before = births::ALL_DESCRIPTORS.pass(|| MOVES.load(SeqCst));
+        let before = fork_tracking::ALL_DESCRIPTORS.pass(|| MOVES.load(SeqCst));
         let result = call();
         if result.is_err() || MOVES.load(SeqCst) == before {
             return result;
         }
     }
-    births::ALL_DESCRIPTORS.pass(|| ());
+    fork_tracking::ALL_DESCRIPTORS.pass(|| ());
     pass(fd, call)
 }
 
@@ -232,13 +223,14 @@ pub fn note_move_begun() {
 /// Once there are records, every `vfork` is behind a gate. While that is empty, none is in progress, so `getpid`
 /// can be skipped.
 fn may_change_records() -> bool {
-    any_ever() && gate::has_owner() && births::ALL_DESCRIPTORS.is_empty() || is_own_process()
+    filter::has_records() && gate::has_owner() && fork_tracking::ALL_DESCRIPTORS.is_empty() || is_own_process()
 }
 
 pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
     if may_change_records() {
+        filter::note_first_record();
         RECORDS.insert(fd, |record| {
-            record.opened_at.store(opened.at.0, SeqCst);
+            record.opened_at.store(opened.at.to_bits(), SeqCst);
             record.facts.store(opened.facts.bits(), SeqCst);
             record.usage.store(opened.usage.bits(), SeqCst);
             record.file.store(file, SeqCst);

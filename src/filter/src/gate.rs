@@ -15,7 +15,7 @@ pub fn is_own_process() -> bool {
 }
 
 /// Whether some process has been found to own them.
-pub(super) fn has_owner() -> bool {
+pub fn has_owner() -> bool {
     OWNER.load(SeqCst) != 0
 }
 
@@ -38,8 +38,10 @@ pub struct Gate<const N: usize> {
 
 /// How a call is noted in a gate. It has no `Drop`, since `pthread_cancel` may unwind past it.
 #[derive(Clone, Copy)]
-pub(super) enum Ticket {
-    Noted { at: usize, thread: u32 },
+pub enum Ticket {
+    /// Its thread stands at this index.
+    Noted(usize, u32),
+    /// It is only counted.
     Counted,
 }
 
@@ -50,7 +52,8 @@ impl<const N: usize> Default for Gate<N> {
 }
 
 impl<const N: usize> Gate<N> {
-    pub(super) const fn new() -> Self {
+    /// An open one, with no call inside.
+    pub const fn new() -> Self {
         Self { mover: AtomicU32::new(0), callers: [const { AtomicU32::new(0) }; N], other_calls: AtomicU32::new(0) }
     }
 
@@ -65,7 +68,7 @@ impl<const N: usize> Gate<N> {
 
     /// Waits for as long as a move takes. Every step of that has a bound, and to go on earlier could lose a write.
     #[inline(never)]
-    pub(super) fn enter(&self) -> Ticket {
+    pub fn enter(&self) -> Ticket {
         loop {
             let ticket = self.take_ticket();
             // The mover may be this thread, in a handler for a fault. In another process it does not exist.
@@ -80,7 +83,7 @@ impl<const N: usize> Gate<N> {
     fn take_ticket(&self) -> Ticket {
         let thread = if N > 0 { sys::thread() } else { 0 };
         match self.callers.iter().position(|caller| caller.compare_exchange(0, thread, SeqCst, SeqCst).is_ok()) {
-            Some(at) => Ticket::Noted { at, thread },
+            Some(at) => Ticket::Noted(at, thread),
             None => {
                 self.other_calls.fetch_add(1, SeqCst);
                 Ticket::Counted
@@ -92,7 +95,7 @@ impl<const N: usize> Gate<N> {
     pub(super) fn leave(&self, ticket: Ticket) {
         // Either may have been reset meanwhile.
         let _ = match ticket {
-            Ticket::Noted { at, thread } => self.callers[at].compare_exchange(thread, 0, SeqCst, SeqCst),
+            Ticket::Noted(at, thread) => self.callers[at].compare_exchange(thread, 0, SeqCst, SeqCst),
             Ticket::Counted => self.other_calls.fetch_update(SeqCst, SeqCst, |calls| calls.checked_sub(1)),
         };
     }
@@ -108,7 +111,7 @@ impl<const N: usize> Gate<N> {
     }
 
     /// For a descriptor number that has got a new file: calls that began on the old one no longer matter.
-    pub(super) fn forget_callers(&self) {
+    pub fn forget_callers(&self) {
         self.callers.iter().for_each(|caller| caller.store(0, SeqCst));
     }
 
@@ -140,42 +143,5 @@ impl<const N: usize> Gate<N> {
     /// Lets calls through again.
     pub fn open(&self) {
         self.mover.store(0, SeqCst);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::sync::Barrier;
-
-    #[test]
-    fn a_call_keeps_it_open_only_while_its_thread_lives() {
-        let (gate, turns) = (Gate::<1>::new(), Barrier::new(2));
-        std::thread::scope(|threads| {
-            threads.spawn(|| (gate.enter(), turns.wait(), turns.wait()));
-            turns.wait();
-            assert!(!gate.shut(Duration::ZERO, |_| false));
-            turns.wait();
-        });
-        assert!(!gate.is_empty() && gate.shut(Duration::from_secs(10), |_| false));
-    }
-
-    #[test]
-    fn a_call_that_is_only_counted_keeps_it_open() {
-        let gate = Gate::<0>::new();
-        assert!(!gate.pass(|| gate.shut(Duration::ZERO, |_| true)));
-        assert!(gate.shut(Duration::ZERO, |_| false));
-    }
-
-    #[test]
-    fn no_call_runs_while_it_is_shut() {
-        let (gate, calls) = (Gate::<1>::new(), AtomicU32::new(0));
-        assert!(gate.shut(Duration::ZERO, |_| false));
-        std::thread::scope(|threads| {
-            threads.spawn(|| gate.pass(|| calls.fetch_add(1, SeqCst)));
-            assert!(!sys::wait_until(Duration::from_millis(50), || calls.load(SeqCst) > 0));
-            gate.open();
-        });
-        assert_eq!(calls.into_inner(), 1);
     }
 }

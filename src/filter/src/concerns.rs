@@ -1,0 +1,185 @@
+//! For each family of calls: could this call concern `/dev/shm`? A hook enters the engine only on a yes.
+
+use crate::path::{self, Name};
+use crate::path_filter::may_lead_to_shm;
+use crate::{Errno, Result, has_folders, has_records, links, lists_names, sys};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use rustix::fd::BorrowedFd;
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, Stat, Statx};
+
+/// How the names start that known programs make by `open` or `mkstemp`. The engine has their exact shapes.
+pub const KNOWN_STARTS: &str =
+    "nccl- plasma vllm_ sglang_ mpich_ Intel_MPI_ vader_segment. sm_segment. osc_ xhc_shmem acoll_coll shmem_job_";
+
+/// From this size on, `ftruncate` and `fallocate` examine a descriptor with no record: it may have been inherited.
+pub const LARGE_SIZE: u64 = 8 << 20;
+/// The same for a shared `mmap`.
+pub const LARGE_MAPPING: usize = 2 << 20;
+
+/// The last `DIR` that turned out to be elsewhere. With it, such a folder is examined once and not for each link.
+static LAST_ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether an open can make a file. `O_PATH` makes the kernel ignore the other flags.
+#[inline]
+pub fn creates(flags: OFlags) -> bool {
+    flags & (OFlags::CREATE | OFlags::PATH) == OFlags::CREATE
+}
+
+/// Whether an open can change the file.
+#[inline]
+pub fn writes(flags: OFlags) -> bool {
+    flags.intersects(OFlags::ACCMODE | OFlags::TRUNC) && !flags.contains(OFlags::PATH)
+}
+
+/// Whether an open can change a file that it reaches through a link at the end of its path.
+#[inline]
+pub fn writes_through_link(flags: OFlags) -> bool {
+    let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
+    writes(flags) && !is_new && !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY)
+}
+
+/// Whether an open gives a descriptor of a link itself.
+#[inline]
+pub fn opens_link(flags: OFlags) -> bool {
+    flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW
+}
+
+/// Whether a new file could be a known program's or a listed one, however the way to its folder is spelt.
+#[inline(never)]
+pub fn may_be_listed(name: Name) -> bool {
+    let last = name.split().1;
+    lists_names() || KNOWN_STARTS.as_bytes().split(|&byte| byte == b' ').any(|start| last.starts_with(start))
+}
+
+/// Before `open`, `fopen` or `mkstemp`.
+#[inline]
+pub fn open(name: Name, flags: OFlags) -> bool {
+    may_lead_to_shm(name)
+        || creates(flags) && may_be_listed(name)
+        || writes_through_link(flags) && (is_own_descriptor(name) || links::may_lead_to_ours(name))
+}
+
+/// Whether a file that is opened in this way is examined afterwards. Any that can be written is, since its writes
+/// have to be kept apart from a move. So is a descriptor that is opened again, as `/dev/fd/3`.
+#[inline]
+pub fn is_examined_after_open(name: Name, flags: OFlags) -> bool {
+    flags.intersects(OFlags::ACCMODE) || sys::mentions(name.path, c"/fd/")
+}
+
+/// After such a call has opened `fd`: has the path led into `/dev/shm` after all?
+#[inline]
+pub fn opened(name: Name, flags: OFlags, fd: BorrowedFd) -> bool {
+    opens_link(flags) && links::may_be_ours(name) || is_examined_after_open(name, flags) && is_on_shm_device(fd, c"")
+}
+
+/// After a call has failed: may it have failed on one of our links? The kernel can follow those only for the keeper's
+/// own user and container. Paths that do not exist are common, so those count only with a reason.
+#[inline]
+pub fn failure(name: Name, errno: Errno) -> bool {
+    matches!(errno, Errno::ACCESS | Errno::LOOP) || errno == Errno::NOENT && (lists_names() || may_lead_to_shm(name))
+}
+
+/// Before `unlink`, `rename` or `link`, for each of its paths.
+#[inline]
+pub fn name_change(name: Name) -> bool {
+    lists_names() || may_lead_to_shm(name)
+}
+
+/// Before a call such as `chmod`. The kernel would act on our link, or pass a read-only mount by, and report success.
+#[inline]
+pub fn file_change(name: Name, follows: bool) -> bool {
+    match name.descriptor_number() {
+        Some(_) => has_records() || may_have_spilled_at(name.at, name.path),
+        None => may_lead_to_shm(name) || if follows { links::may_lead_to_ours(name) } else { links::may_be_ours(name) },
+    }
+}
+
+fn is_own_descriptor(name: Name) -> bool {
+    has_records() && name.descriptor_number().is_some()
+}
+
+/// `struct stat` or `struct statx`.
+pub trait FileInfo {
+    /// The file's type and link count, if its file system has no disk.
+    fn diskless(&self) -> Option<(FileType, u64)>;
+}
+
+impl FileInfo for Stat {
+    #[inline]
+    fn diskless(&self) -> Option<(FileType, u64)> {
+        sys::is_diskless(self).then(|| (FileType::from_raw_mode(self.st_mode), sys::links(self)))
+    }
+}
+
+impl FileInfo for Statx {
+    #[inline]
+    fn diskless(&self) -> Option<(FileType, u64)> {
+        (self.stx_dev_major == 0).then(|| (FileType::from_raw_mode(self.stx_mode.into()), self.stx_nlink.into()))
+    }
+}
+
+/// After `stat` of a path.
+#[inline]
+pub fn stat(name: Name, follows: bool, answer: Result<&impl FileInfo>) -> bool {
+    match answer.map(FileInfo::diskless) {
+        // A symbolic link with a second name, as ours have; or a file with no name, as a memfd is.
+        Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
+        // The kernel may have followed one of our links to a spill file.
+        Ok(Some((FileType::RegularFile, 1))) => follows && (has_folders() || may_lead_to_shm(name)),
+        Ok(_) => false,
+        Err(errno) => failure(name, errno),
+    }
+}
+
+/// After `fstat`: may the file be a memfd or a spill file?
+#[inline]
+pub fn may_have_spilled(file: &impl FileInfo) -> bool {
+    matches!(file.diskless(), Some((FileType::RegularFile, links @ 0..=1)) if links == 0 || has_folders() || has_records())
+}
+
+/// The same for the file that a path leads to. An empty path means `at` itself.
+#[inline(never)]
+pub fn may_have_spilled_at(at: BorrowedFd, path: &CStr) -> bool {
+    fs::statat(at, path, AtFlags::EMPTY_PATH).is_ok_and(|file| may_have_spilled(&file))
+}
+
+/// Whether a path leads to the file system that `/dev/shm` is on. A file on a disk takes one system call.
+#[inline(never)]
+pub fn is_on_shm_device(at: BorrowedFd, path: &CStr) -> bool {
+    let device = |at, path| sys::device_and_inode(at, path).ok().map(|(device, _)| device);
+    device(at, path).is_some_and(|found| fs::major(found) == 0 && device(CWD, path::PATH) == Some(found))
+}
+
+/// After `readdir` has given an entry of `stream`: may it be one that has to be corrected or left out?
+#[inline]
+pub fn entry<'a>(stream: usize, is_link: bool, name: &[u8], folder: impl FnOnce() -> BorrowedFd<'a>) -> bool {
+    if !is_link && !path::is_hidden(name) || LAST_ELSEWHERE.load(Relaxed) == stream {
+        return false;
+    }
+    let is_inside = path::depth(folder(), b"", path::PATH).is_some();
+    if !is_inside {
+        LAST_ELSEWHERE.store(stream, Relaxed);
+    }
+    is_inside
+}
+
+/// To be called before `closedir`. The next stream may get this address.
+#[inline]
+pub fn forget_stream(stream: usize) {
+    let _ = LAST_ELSEWHERE.compare_exchange(stream, 0, Relaxed, Relaxed);
+}
+
+/// The flags that `fopen` opens a file with, unless the mode is not valid.
+pub fn flags_of_mode(mode: &[u8]) -> Option<OFlags> {
+    let (first, rest) = mode.split(|&byte| byte == b',').next()?.split_first()?;
+    let (access, mut flags) = match first {
+        b'r' => (OFlags::RDONLY, OFlags::empty()),
+        b'w' => (OFlags::WRONLY, OFlags::CREATE | OFlags::TRUNC),
+        b'a' => (OFlags::WRONLY, OFlags::CREATE | OFlags::APPEND),
+        _ => return None,
+    };
+    flags.set(OFlags::EXCL, rest.contains(&b'x'));
+    flags.set(OFlags::CLOEXEC, rest.contains(&b'e'));
+    Some(flags | if rest.contains(&b'+') { OFlags::RDWR } else { access })
+}

@@ -1,0 +1,54 @@
+//! Whether a path may lead into `/dev/shm`, judged by its text alone.
+//!
+//! Asking the kernel about each path would slow every program down. Few ever work in `/dev/shm`, open a
+//! folder there or reach it through a link, so only those that have been seen to do so pay.
+
+use crate::path::{self, Name};
+use crate::sys;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use rustix::fs::CWD;
+
+const DIRECTORY_UNKNOWN: u8 = 1;
+const DIRECTORY_INSIDE: u8 = 2;
+const HAS_OPENED_FOLDER: u8 = 4;
+const USES_OTHER_PATHS: u8 = 8;
+
+static FILTER_STATE: AtomicU8 = AtomicU8::new(DIRECTORY_UNKNOWN);
+
+/// To be called after `chdir`.
+#[inline]
+pub fn note_new_directory() {
+    FILTER_STATE.fetch_or(DIRECTORY_UNKNOWN, Relaxed);
+}
+
+/// Notes that the process has opened a folder of `/dev/shm`, from which relative paths may start.
+pub fn note_opened_folder() {
+    FILTER_STATE.fetch_or(HAS_OPENED_FOLDER, Relaxed);
+}
+
+/// Notes that a path has turned out to lead into `/dev/shm`. If its text did not show that, no text is trusted again.
+pub fn note_found(name: Name) {
+    if !may_lead_to_shm(name) {
+        FILTER_STATE.fetch_or(USES_OTHER_PATHS, Relaxed);
+    }
+}
+
+/// False for nearly every path that has nothing to do with us, without a system call.
+#[inline]
+pub fn may_lead_to_shm(name: Name) -> bool {
+    let state = FILTER_STATE.load(Relaxed);
+    state & USES_OTHER_PATHS != 0
+        || sys::mentions(name.path, c"shm") && name.path.to_bytes().split(|&byte| byte == b'/').any(|it| it == b"shm")
+        || state != 0 && !name.path.to_bytes().starts_with(b"/") && relative_paths_matter()
+}
+
+#[inline(never)]
+fn relative_paths_matter() -> bool {
+    if FILTER_STATE.fetch_and(!DIRECTORY_UNKNOWN, Relaxed) & DIRECTORY_UNKNOWN != 0 {
+        match path::depth(CWD, b"", path::PATH) {
+            Some(_) => FILTER_STATE.fetch_or(DIRECTORY_INSIDE, Relaxed),
+            None => FILTER_STATE.fetch_and(!DIRECTORY_INSIDE, Relaxed),
+        };
+    }
+    FILTER_STATE.load(Relaxed) != 0
+}

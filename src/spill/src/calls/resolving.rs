@@ -1,0 +1,31 @@
+//! Finding out whether a path is in `/dev/shm`, when the filter could not rule that out.
+
+use crate::shm::{self, InShm, Link, Name, descriptors};
+use filter::path_filter::{may_lead_to_shm, note_found};
+
+/// Notes that the process has opened a folder of `/dev/shm`.
+pub fn note_opened_folder(_: shm::ShmFolder) {
+    filter::path_filter::note_opened_folder();
+}
+
+/// Resolves the path, unless the string alone rules `/dev/shm` out.
+#[inline]
+pub fn locate(name: Name) -> Option<InShm> {
+    may_lead_to_shm(name).then(|| shm::locate(name))?
+}
+
+/// The same, but if `is_worth_it`, it resolves the path whatever the string says.
+#[inline]
+pub fn locate_if(is_worth_it: bool, name: Name) -> Option<InShm> {
+    if is_worth_it { shm::locate(name).inspect(|_| note_found(name)) } else { locate(name) }
+}
+
+/// Resolves the path if it names one of our links.
+pub fn locate_link(name: Name) -> Option<InShm> {
+    Link::locate(name).inspect(|_| note_found(name))
+}
+
+/// Whether a path stands for a descriptor of a spilled file that was opened through a read-only mount.
+pub fn is_read_only_descriptor(name: Name) -> bool {
+    name.descriptor_number().and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
+}
