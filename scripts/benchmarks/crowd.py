@@ -15,7 +15,7 @@ CREATIONS = 1000
 
 def mean_creation(peer: Peer, count: int) -> float:
     """The mean, since a median would hide a sweep that comes now and then."""
-    names, clock = f"map('vllm_timed_{{}}'.format, range({count}))", "__import__('time').perf_counter()"
+    names, clock = f"map('ucx_shm_posix_timed_{{}}'.format, range({count}))", "__import__('time').perf_counter()"
     began, _, ended = peer.evaluate(f"{clock}, any(os.close(make(name)) for name in {names}), {clock}")
     peer.evaluate(f"any(map(shm_unlink, {names}))")
     return float(ended - began) / count
@@ -36,7 +36,7 @@ def measure(
     for crowd in CROWDS:
         for filler in (folder / "filler" for folder in box.folders):
             filler.unlink(missing_ok=True)
-        maker.evaluate(f"any(os.close(make(f'vllm_{{number}}')) for number in range({made}, {crowd}))")
+        maker.evaluate(f"any(os.close(make(f'ucx_shm_posix_{{number}}')) for number in range({made}, {crowd}))")
         made, row = crowd, f"{crowd} names"
         once_crowded()
         for _ in range(rounds):
@@ -46,7 +46,7 @@ def measure(
             peer.exit()
     table(f"A new process's first creation: {title}", first)
     table(f"Its later creations: {title}", later)
-    maker.evaluate(f"any(shm_unlink(f'vllm_{{number}}') for number in range({made}))")
+    maker.evaluate(f"any(shm_unlink(f'ucx_shm_posix_{{number}}') for number in range({made}))")
     eventually(lambda: not box.keepers())
 
 

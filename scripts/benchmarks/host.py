@@ -56,7 +56,7 @@ def keeper(box: Box, rounds: int) -> None:
     eventually(lambda: not box.keepers())
     peer = box.peer()
     for names in range(1), range(1, 10000):
-        peer.make_many([f"vllm_{name}" for name in names])
+        peer.make_many([f"ucx_shm_posix_{name}" for name in names])
         (status,) = (f"/proc/{pid}/status" for pid in box.keepers())
         time.sleep(0.5)
         before = figure(status, "voluntary_ctxt_switches")

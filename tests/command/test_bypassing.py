@@ -37,7 +37,7 @@ def test_doctor_does_not_advise_a_preload_for_a_static_program(box):
     (box.tmp / "main.c").write_text("#include <unistd.h>\nint main(void) { return pause(); }")
     box.ok("cc", "-static", "main.c", "-o", "waits")
     waiting = box.start("./waits", env=PRELOAD)
-    box.peer().make("vllm_spilled")
+    box.peer().make("ucx_shm_posix_spilled")
     (line,) = (line for line in said(doctor(box), "warning").splitlines() if f"pid {waiting.pid} (" in line)
     assert "(./waits, a static program)" in line and "no preload changes that" in line
 

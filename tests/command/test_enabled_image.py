@@ -28,7 +28,7 @@ def test_doctor_says_that_the_preload_is_on_and_never_advises_run(box):
     root = Root(box)
     (root.path / "job.log").write_text("unable to write to file </torch_1_2_3>: No space left on device (28)\n")
     mistakes = "env", "LD_PRELOAD=/nowhere/libshmspill.so", "SHMSPILL_ENTIRELY_UNKNOWN=1"
-    box.peer().make("vllm_spilled")
+    box.peer().make("ucx_shm_posix_spilled")
     box.peer({}).getpid()
     box.fill(SHM)
 

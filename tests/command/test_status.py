@@ -20,8 +20,8 @@ def columns(rows, *keys):
 def test_status_lists_segments_and_keepers(box):
     assert status(box) == {"segments": [], "keepers": [], "totals": [], "processes": [], "hidden_processes": 0}
     assert box.ok(COMMAND, "status").stdout == "No spilled segment was found.\n"
-    box.peer().make('vllm_"a"\n', b"x", 100 * MIB)
-    box.peer_in_other_container().make("vllm_b", size=5)
+    box.peer().make('ucx_shm_posix_"a"\n', b"x", 100 * MIB)
+    box.peer_in_other_container().make("ucx_shm_posix_b", size=5)
     box.peer({**box.backing("tmpfs"), **ALWAYS}).make("nccl-shm-send-c", size=3 * MIB)
     (SHM / "ordinary").touch()
     found = status(box)
@@ -29,24 +29,24 @@ def test_status_lists_segments_and_keepers(box):
         (each["name"], each["backing"], each["size"], each["allocated"], each["state"]) for each in found["segments"]
     ] == [
         ("/dev/shm/nccl-shm-send-c", "tmpfs", 3 * MIB, 3 * MIB, "live"),
-        ('/dev/shm/vllm_"a"\n', "memfd", 100 * MIB, 4096, "live"),
-        ("/dev/shm/vllm_b", "memfd", 5, 0, "live"),
+        ('/dev/shm/ucx_shm_posix_"a"\n', "memfd", 100 * MIB, 4096, "live"),
+        ("/dev/shm/ucx_shm_posix_b", "memfd", 5, 0, "live"),
     ]
     assert sorted((each["pid"], each["segments"]) for each in found["keepers"]) == [
         (pid, 1) for pid in sorted(box.keepers())
     ]
-    assert '   100 MiB      4 KiB  memfd      /dev/shm/vllm_"a"\\n\n' in box.ok(COMMAND, "status").stdout
+    assert '   100 MiB      4 KiB  memfd      /dev/shm/ucx_shm_posix_"a"\\n\n' in box.ok(COMMAND, "status").stdout
 
 
 @pytest.mark.parametrize("env", [{}, PRELOAD], ids=["plain", "preloaded"])
 def test_nameless_segments_are_shown_and_shared_ones_counted_once(box, env):
     first, second = box.peer(), box.peer(box.backing("tmpfs"))
-    first.dup(first.make("vllm_shared", bytes(2 * MIB)))
-    second.map_in(second.shm_open("vllm_shared"))
-    second.make("vllm_own", bytes(MIB), 3 * MIB)
-    second.make("vllm_named", bytes(MIB))
-    first.shm_unlink("vllm_shared")
-    second.shm_unlink("vllm_own")
+    first.dup(first.make("ucx_shm_posix_shared", bytes(2 * MIB)))
+    second.map_in(second.shm_open("ucx_shm_posix_shared"))
+    second.make("ucx_shm_posix_own", bytes(MIB), 3 * MIB)
+    second.make("ucx_shm_posix_named", bytes(MIB))
+    first.shm_unlink("ucx_shm_posix_shared")
+    second.shm_unlink("ucx_shm_posix_own")
     found = status(box, env=env)
     assert columns(found["totals"], "backing", "segments", "nameless", "size", "allocated", "estimated") == [
         ("memfd", 1, 1, 2 * MIB, 2 * MIB, False),
@@ -64,9 +64,9 @@ def test_nameless_segments_are_shown_and_shared_ones_counted_once(box, env):
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_a_segment_that_only_a_mapping_holds(box, backing):
     peer = box.peer(box.backing(backing))
-    fd = peer.make("vllm_mapped", size=8 * MIB)
+    fd = peer.make("ucx_shm_posix_mapped", size=8 * MIB)
     peer.touch_all(peer.map_in(fd))
-    peer.shm_unlink("vllm_mapped")
+    peer.shm_unlink("ucx_shm_posix_mapped")
     peer.closerange(fd, 100)  # Python's mmap keeps a descriptor of its own.
     assert columns(status(box)["totals"], "backing", "nameless", "size", "allocated", "estimated") == [
         (backing, 1, 8 * MIB, 8 * MIB, True)
@@ -78,39 +78,42 @@ def test_a_segment_that_only_a_mapping_holds(box, backing):
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_a_name_that_no_process_holds_is_marked(box, backing):
     peer = box.peer(box.backing(backing))
-    peer.make("vllm_held", b"x")
-    peer.make_many(["vllm_left"])
+    peer.make("ucx_shm_posix_held", b"x")
+    peer.make_many(["ucx_shm_posix_left"])
     found = status(box)
-    assert columns(found["segments"], "name", "held") == [("/dev/shm/vllm_held", True), ("/dev/shm/vllm_left", False)]
+    assert columns(found["segments"], "name", "held") == [
+        ("/dev/shm/ucx_shm_posix_held", True),
+        ("/dev/shm/ucx_shm_posix_left", False),
+    ]
     assert columns(found["totals"], "segments", "nameless") == [(2, 0)]
     assert columns(found["processes"], "pid", "segments") == [(peer.process.pid, 1)]
     text = box.ok(COMMAND, "status").stdout
-    assert "vllm_held\n" in text and "vllm_left  (no process holds it)" in text
+    assert "ucx_shm_posix_held\n" in text and "ucx_shm_posix_left  (no process holds it)" in text
 
 
 def test_a_name_is_not_marked_when_its_holder_may_be_out_of_sight(box):
-    box.peer(box.backing("tmpfs"), user=1234).make("vllm_theirs", b"x", mode=0o666)
+    box.peer(box.backing("tmpfs"), user=1234).make("ucx_shm_posix_theirs", b"x", mode=0o666)
     found = status(box, user=4321)
     assert columns(found["segments"], "state", "held") == [("live", None)] and found["hidden_processes"] > 0
     assert "could not be examined" in box.ok(COMMAND, "status", user=4321).stdout
 
 
 def test_a_command_line_stays_text(box):
-    box.peer(before=("bash", "-c", 'exec -a "$0" "$@"', "a\x1b[2J\nb")).make("vllm_a", b"x")
+    box.peer(before=("bash", "-c", 'exec -a "$0" "$@"', "a\x1b[2J\nb")).make("ucx_shm_posix_a", b"x")
     assert "a\\u{1b}[2J\\nb -S" in box.ok(COMMAND, "status").stdout
 
 
 def test_clean_removes_the_dead_and_only_the_dead(box):
     (SHM / "joblib_memmapping_folder_1").mkdir()
     orphaned = box.peer()
-    orphaned.make("vllm_dead")
+    orphaned.make("ucx_shm_posix_dead")
     orphaned.open("/dev/shm/joblib_memmapping_folder_1/dead", os.O_CREAT | os.O_WRONLY)
     os.kill(box.keepers()[0], signal.SIGSTOP)
     (killed,) = box.keepers()
-    box.peer().make("vllm_stopped", b"kept")
+    box.peer().make("ucx_shm_posix_stopped", b"kept")
     (stopped,) = set(box.keepers()) - {killed}
     creator = box.peer(box.backing("tmpfs") | ALWAYS)
-    creator.make_many(["nccl-shm-send-dead", "vllm_kept"])
+    creator.make_many(["nccl-shm-send-dead", "ucx_shm_posix_kept"])
     creator.exit()
     os.kill(killed, signal.SIGKILL)
     os.kill(stopped, signal.SIGSTOP)
@@ -125,6 +128,9 @@ def test_clean_removes_the_dead_and_only_the_dead(box):
     assert box.ok(COMMAND, "clean").stdout == planned.replace("would remove", "removed")
     assert len(planned.splitlines()) == 5, planned  # Three names, a spill file and a keeper's folder.
     left = {path.name for path in SHM.rglob("*") if ".shmspill" not in str(path)}
-    assert left == {"joblib_memmapping_folder_1", "vllm_stopped", "vllm_kept", "nccl-native", "link"}
-    assert ((SHM / "vllm_stopped").read_bytes(), (SHM / "vllm_kept").read_bytes()) == (b"kept", b"vllm_kept")
+    assert left == {"joblib_memmapping_folder_1", "ucx_shm_posix_stopped", "ucx_shm_posix_kept", "nccl-native", "link"}
+    assert ((SHM / "ucx_shm_posix_stopped").read_bytes(), (SHM / "ucx_shm_posix_kept").read_bytes()) == (
+        b"kept",
+        b"ucx_shm_posix_kept",
+    )
     assert box.ok(COMMAND, "clean").stdout == "Nothing to remove.\n"

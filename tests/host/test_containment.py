@@ -112,8 +112,8 @@ def assert_same_effects(native, preloaded, where):
 
 def spilled_target(box):
     """Spills a segment, with no keeper. A copy of its link, as `cp -P` makes, is the user's own link."""
-    box.peer(box.backing("tmpfs")).make("vllm_kept", b"kept")
-    return os.readlink(SHM / "vllm_kept")
+    box.peer(box.backing("tmpfs")).make("ucx_shm_posix_kept", b"kept")
+    return os.readlink(SHM / "ucx_shm_posix_kept")
 
 
 def test_every_hook_has_a_case(box, program, own_openat2):
@@ -159,7 +159,7 @@ def test_no_call_outside_waits_for_a_stopped_mover(box, program, own_openat2, la
     fcntl.fcntl(folder, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
     strace = supplies.tool("strace", "strace"), "-fqq", "--seccomp-bpf", "--trace=/sleep", "--signal=none"
     strace += "-E", f"LD_PRELOAD={LIBRARY}:{own_openat2}", "-E", "SHMSPILL_NAMES=**"
-    assert "sleep(" in box.ok(*strace, "chmod", "644", SHM / "vllm_kept", privileged=True).stderr
+    assert "sleep(" in box.ok(*strace, "chmod", "644", SHM / "ucx_shm_posix_kept", privileged=True).stderr
     cwd, *words = spellings(outside)["from /dev/shm"]
     assert box.ok(*strace, program, *words, target, cwd=cwd, privileged=True).stderr == ""
 

@@ -145,13 +145,13 @@ def test_the_library_file_can_be_replaced_or_removed_under_a_running_job(box):
     assert replaced.getpid() != removed.getpid()
     shutil.copy(LIBRARY, box.tmp / "new")
     os.rename(box.tmp / "new", path)
-    replaced.make("vllm_a", b"kept")
+    replaced.make("ucx_shm_posix_a", b"kept")
     path.unlink()
-    removed.make("vllm_b")
-    assert (SHM / "vllm_b").is_symlink() and removed.contents("vllm_a") == b"kept"
+    removed.make("ucx_shm_posix_b")
+    assert (SHM / "ucx_shm_posix_b").is_symlink() and removed.contents("ucx_shm_posix_a") == b"kept"
 
-    replaced.shm_unlink("vllm_a")
-    replaced.shm_unlink("vllm_b")
+    replaced.shm_unlink("ucx_shm_posix_a")
+    replaced.shm_unlink("ucx_shm_posix_b")
     assert eventually(lambda: not box.keepers())
-    removed.make("vllm_c", b"native")
-    assert (SHM / "vllm_c").read_bytes() == b"native" and "stays in /dev/shm" in removed.stderr()
+    removed.make("ucx_shm_posix_c", b"native")
+    assert (SHM / "ucx_shm_posix_c").read_bytes() == b"native" and "stays in /dev/shm" in removed.stderr()

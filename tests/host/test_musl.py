@@ -49,7 +49,7 @@ def libc_of(pid):
 @pytest.mark.parametrize(
     "way, name",
     [
-        ("by_write", "vllm_a"),
+        ("by_write", "ucx_shm_posix_a"),
         ("by_posix_fallocate", "PostgreSQL.1804289383"),
         *((way, "frames") for way in ("by_ftruncate", "by_posix_fallocate", "by_mapping", "by_mkstemp")),
     ],
@@ -92,7 +92,7 @@ def test_a_segment_that_somebody_else_holds_stays(box, program, scenario):
     assert "/dev/shm/frames" in warning
 
 
-@pytest.mark.parametrize("name", ["turns", "vllm_turns"])
+@pytest.mark.parametrize("name", ["turns", "ucx_shm_posix_turns"])
 @pytest.mark.parametrize("env", [{}, PRELOAD, EVERYTHING], ids=["native", "no setting", "everything"])
 def test_semaphores_keep_to_posix(box, program, env, name):
     """musl gives them no `sem.` prefix, so the name of one can be that of a known program's segment."""

@@ -69,11 +69,11 @@ def effects(box, *command, **options):
 @pytest.mark.parametrize("room", ["some", "none"])
 def test_every_call_outside_dev_shm_is_musls(box, libc, room):
     outside = box.folder(size="1m")
-    box.peer(box.backing("tmpfs")).make("vllm_kept", b"kept")
+    box.peer(box.backing("tmpfs")).make("ucx_shm_posix_kept", b"kept")
     if room == "none":
         # Only the page that the program's set-up writes is left.
         (outside / "filler").write_bytes(bytes(box.free(outside) - 4096))
-    command = libc.build("every_call.c"), f"../..{outside}/", outside, "", (SHM / "vllm_kept").readlink()
+    command = libc.build("every_call.c"), f"../..{outside}/", outside, "", (SHM / "ucx_shm_posix_kept").readlink()
     before, native = os.listdir(SHM), effects(box, *command, cwd=SHM)
     assert len(native) > 100 and dict(native)["write"].startswith("7 " if room == "some" else "-1 errno=28 ")
     for setting in {}, {"SHMSPILL_NAMES": "**"}:

@@ -20,7 +20,7 @@ ENDS = {
 JOB = """
 import os, sys, _posixshmem
 for number in range(400):
-    os.close(_posixshmem.shm_open(f"/vllm_{os.getpid()}_{number}", os.O_CREAT | os.O_RDWR))
+    os.close(_posixshmem.shm_open(f"/ucx_shm_posix_{os.getpid()}_{number}", os.O_CREAT | os.O_RDWR))
 """
 TALKATIVE = {**PRELOAD, "SHMSPILL_DIR": "/missing", "SHMSPILL_LOG": "info"}
 

@@ -46,11 +46,11 @@ def test_a_newer_name_outlasts_the_cleaning_of_older_ones(box, backing, cleaner)
 
 def test_a_name_that_is_kept_for_an_ended_container_outlasts_it_too(box):
     consumer, producer = box.peer_in_other_container(), box.peer_in_other_container()
-    consumer.make("vllm_old")
+    consumer.make("ucx_shm_posix_old")
     let_an_hour_pass()
-    producer.make("vllm_new", b"new")
-    assert consumer.contents("vllm_new") == b"new"
+    producer.make("ucx_shm_posix_new", b"new")
+    assert consumer.contents("ucx_shm_posix_new") == b"new"
     producer.exit()
     box.run("find", SHM, *CLEANERS["every entry"])
-    assert not (SHM / "vllm_old").is_symlink() and eventually(lambda: len(box.held()) <= 1)
-    assert box.peer().contents("vllm_new") == b"new"
+    assert not (SHM / "ucx_shm_posix_old").is_symlink() and eventually(lambda: len(box.held()) <= 1)
+    assert box.peer().contents("ucx_shm_posix_new") == b"new"

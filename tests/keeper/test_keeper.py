@@ -26,14 +26,14 @@ def spills(peer, name):
 def test_the_keeper_inherits_nothing_and_ignores_the_jobs_signals(box):
     peer = box.peer({**PRELOAD, "SECRET": "x"})
     peer.set_inheritable(peer.open("/etc/passwd", os.O_RDONLY), True)
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     (keeper,) = box.keepers()
     assert os.getsid(keeper) == keeper and b"SECRET" not in Path(f"/proc/{keeper}/environ").read_bytes()
     files = open_files(keeper)
     assert files and all(re.match("socket:|anon_inode:|/memfd:shmspill|/dev/shm/.shmspill", path) for path in files)
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE:
         os.kill(keeper, number)
-    assert box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
+    assert box.peer_in_other_container().contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
 
 
 def test_a_keeper_with_segments_sleeps_and_stays(box):
@@ -54,45 +54,49 @@ def test_a_keeper_with_segments_sleeps_and_stays(box):
 @pytest.mark.parametrize("flags", [CREATE, CREATE | os.O_EXCL, os.O_RDWR])
 def test_losing_the_keeper_loses_its_names_and_nothing_else(box, fault, flags):
     peer = box.peer()
-    mapping = peer.map_in(peer.make("vllm_a", b"mapped", 4096))
-    peer.make("vllm_b")
+    mapping = peer.map_in(peer.make("ucx_shm_posix_a", b"mapped", 4096))
+    peer.make("ucx_shm_posix_b")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGKILL) if fault == "killed" else shutil.rmtree(box.keeper_folder(), ignore_errors=True)
     assert eventually(lambda: not box.keepers())
 
-    assert peer.errno_of("shm_open", "vllm_a", flags) == (0 if flags & os.O_CREAT else errno.ENOENT)
+    assert peer.errno_of("shm_open", "ucx_shm_posix_a", flags) == (0 if flags & os.O_CREAT else errno.ENOENT)
     if fault == "killed" and flags == os.O_RDWR:
-        assert re.search("vllm_a is gone: .*its keeper was killed", peer.stderr())
-    assert spills(peer, "vllm_c") and peer.peek(mapping, 0, 6) == b"mapped"
-    assert not (SHM / "vllm_b").is_symlink() and box.keeper_folder()
+        assert re.search("ucx_shm_posix_a is gone: .*its keeper was killed", peer.stderr())
+    assert spills(peer, "ucx_shm_posix_c") and peer.peek(mapping, 0, 6) == b"mapped"
+    assert not (SHM / "ucx_shm_posix_b").is_symlink() and box.keeper_folder()
 
 
 def test_processes_that_find_a_dead_name_together_share_one_new_segment(box):
     peers = [box.peer() for _ in range(8)]
     for _ in range(20):
-        peers[0].shm_open("vllm_a", CREATE)
+        peers[0].shm_open("ucx_shm_posix_a", CREATE)
         for keeper in box.keepers():
             os.kill(keeper, signal.SIGKILL)
         assert eventually(lambda: not box.keepers())
         for peer in peers:
-            peer.ask("shm_open", "vllm_a", CREATE)
+            peer.ask("shm_open", "ucx_shm_posix_a", CREATE)
         assert len({peer.fstat(peer.answer()).st_ino for peer in peers}) == 1
 
 
 def test_a_stopped_keeper_is_worked_around(box):
     peer, outsider = box.peer(), box.peer_in_other_container()
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
-    assert peer.contents("vllm_a") == b"vllm_a"
-    assert spills(peer, "vllm_b") and spills(box.peer(), "vllm_c") and len(box.keepers()) == 2
-    assert outsider.errno_of("contents", "vllm_a") == errno.ETIMEDOUT
+    assert peer.contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
+    assert spills(peer, "ucx_shm_posix_b") and spills(box.peer(), "ucx_shm_posix_c") and len(box.keepers()) == 2
+    assert outsider.errno_of("contents", "ucx_shm_posix_a") == errno.ETIMEDOUT
     assert "its keeper does not answer" in outsider.stderr()
 
     os.kill(keeper, signal.SIGCONT)
-    assert [outsider.contents(f"vllm_{name}") for name in "abc"] == [b"vllm_a", b"vllm_b", b"vllm_c"]
+    assert [outsider.contents(f"ucx_shm_posix_{name}") for name in "abc"] == [
+        b"ucx_shm_posix_a",
+        b"ucx_shm_posix_b",
+        b"ucx_shm_posix_c",
+    ]
     for name in "abc":
-        peer.shm_unlink(f"vllm_{name}")
+        peer.shm_unlink(f"ucx_shm_posix_{name}")
     box.assert_nothing_remains()
 
 
@@ -100,7 +104,7 @@ def pause_idle_exit(box, peer, system_call, on):
     """Takes the last name from a keeper, and holds it back at a call that it makes as it leaves."""
     (keeper,) = box.keepers()
     pause = Pause(box, keeper, system_call, on)
-    peer.shm_unlink("vllm_a")
+    peer.shm_unlink("ucx_shm_posix_a")
     pause.wait()
     return pause
 
@@ -108,13 +112,13 @@ def pause_idle_exit(box, peer, system_call, on):
 def assert_a_new_keeper_has_it(box, peer, fd, old):
     assert backing_of(peer.where(fd)) == "memfd" and peer.stderr() == ""
     assert eventually(lambda: old not in box.keepers())
-    assert spills(box.peer(), "vllm_c") and len(box.keepers()) == 1
-    assert box.peer_in_other_container().contents("vllm_b") == b"new"
+    assert spills(box.peer(), "ucx_shm_posix_c") and len(box.keepers()) == 1
+    assert box.peer_in_other_container().contents("ucx_shm_posix_b") == b"new"
 
 
 def test_a_request_queued_at_a_keeper_that_has_decided_to_leave_goes_to_a_new_one(box):
     peer = box.peer()
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     (keeper,) = box.keepers()
 
     def sockets():
@@ -123,7 +127,7 @@ def test_a_request_queued_at_a_keeper_that_has_decided_to_leave_goes_to_a_new_on
     assert eventually(lambda: len(sockets()) == 1)
     with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
         with pause_idle_exit(box, peer, "close", *sockets()):
-            peer.ask("make", "vllm_b", b"new")
+            peer.ask("make", "ucx_shm_posix_b", b"new")
             request.wait()
             assert box.keepers() == [keeper]
         assert eventually(lambda: not box.keepers())
@@ -132,21 +136,21 @@ def test_a_request_queued_at_a_keeper_that_has_decided_to_leave_goes_to_a_new_on
 
 def test_a_keeper_that_is_clearing_up_leaves_its_successors_things_alone(box):
     peer = box.peer()
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     (keeper,) = box.keepers()
     with pause_idle_exit(box, peer, "unlinkat", box.keeper_folder()):
-        fd = peer.make("vllm_b", b"new")
+        fd = peer.make("ucx_shm_posix_b", b"new")
         assert len(box.keepers()) == 2
     assert_a_new_keeper_has_it(box, peer, fd, keeper)
 
 
 def test_a_request_queued_at_a_keeper_that_dies_goes_to_a_new_one(box):
     peer = box.peer()
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
     with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
-        peer.ask("make", "vllm_b", b"new")
+        peer.ask("make", "ucx_shm_posix_b", b"new")
         request.wait()
         assert box.keepers() == [keeper]
         os.kill(keeper, signal.SIGKILL)
@@ -158,13 +162,13 @@ def test_64_processes_at_once_start_one_keeper(box):
     peers = [box.peer() for _ in range(64)]
     assert len({peer.getpid() for peer in peers}) == 64
     for number, peer in enumerate(peers):
-        peer.ask("make", f"vllm_{number}")
+        peer.ask("make", f"ucx_shm_posix_{number}")
     assert {backing_of(peer.where(peer.answer())) for peer in peers} == {"memfd"}
     assert len(box.keepers()) == 1 and len(box.held()) == 64
 
 
 def test_a_keeper_out_of_descriptors_gets_a_second_one(box):
-    peer, names = box.peer(PRELOAD, ("prlimit", "--nofile=64:64")), [f"vllm_{number}" for number in range(100)]
+    peer, names = box.peer(PRELOAD, ("prlimit", "--nofile=64:64")), [f"ucx_shm_posix_{number}" for number in range(100)]
     peer.make_many(names)
     assert len(box.held()) == 100 and len(box.keepers()) > 1
     outsider = box.peer_in_other_container()
@@ -177,10 +181,10 @@ FEW_WATCHES = "unshare", "-Ur", "sh", "-c", 'echo 3 >/proc/sys/user/max_inotify_
 @pytest.mark.parametrize("lack", ["watches", "inotify_init1", "pidfd_open", "getrandom"])
 def test_segments_are_freed_where_the_kernel_withholds_something(box, lack):
     peer = box.peer(PRELOAD | ALWAYS, FEW_WATCHES if lack == "watches" else refusing(lack), privileged=True)
-    peer.make_many([f"{family}{number}" for number in range(10) for family in ("vllm_", "nccl-shm-send-")])
+    peer.make_many([f"{family}{number}" for number in range(10) for family in ("ucx_shm_posix_", "nccl-shm-send-")])
     assert len(box.held()) == 20
     for number in range(10):
-        peer.shm_unlink(f"vllm_{number}")
+        peer.shm_unlink(f"ucx_shm_posix_{number}")
     assert eventually(lambda: len(box.held()) == 10)
     peer.exit()
     box.assert_nothing_remains()
@@ -188,7 +192,7 @@ def test_segments_are_freed_where_the_kernel_withholds_something(box, lack):
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_ten_thousand_names(box, backing):
-    names = [f"vllm_{number}" for number in range(10_000)]
+    names = [f"ucx_shm_posix_{number}" for number in range(10_000)]
     peer = box.peer(box.backing(backing), ("prlimit", "--nofile=1024:"))
     peer.make_many(names)
     assert box.free() == 64 * MIB and (SHM / names[-1]).is_symlink()
@@ -199,44 +203,44 @@ def test_ten_thousand_names(box, backing):
 
 def test_a_lost_inotify_event_is_made_up_for(box):
     peer = box.peer()
-    peer.make_many(["vllm_a", "vllm_b", "vllm_last"])
+    peer.make_many(["ucx_shm_posix_a", "ucx_shm_posix_b", "ucx_shm_posix_last"])
     (keeper,) = box.keepers()
     assert eventually(lambda: Path(f"/proc/{keeper}/stat").read_text().split()[2] == "S")
     os.kill(keeper, signal.SIGSTOP)
     for turn in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 9):
-        os.utime(SHM / f"vllm_{'ab'[turn % 2]}", follow_symlinks=False)
-    peer.shm_unlink("vllm_last")
+        os.utime(SHM / f"ucx_shm_posix_{'ab'[turn % 2]}", follow_symlinks=False)
+    peer.shm_unlink("ucx_shm_posix_last")
     os.kill(keeper, signal.SIGCONT)
     assert eventually(lambda: len(box.held()) == 2)
 
 
 def test_a_large_segment_is_freed_off_the_keepers_main_thread(box):
     peer = box.peer()
-    fd = peer.make("vllm_a")
+    fd = peer.make("ucx_shm_posix_a")
     peer.posix_fallocate(fd, 0, 256 * MIB)
     peer.close(fd)
     (keeper,) = box.keepers()
-    peer.shm_unlink("vllm_a")
+    peer.shm_unlink("ucx_shm_posix_a")
     assert eventually(lambda: not box.held()) and len(os.listdir(f"/proc/{keeper}/task")) == 2
     box.assert_nothing_remains()
 
 
 def test_silent_and_garbled_connections_do_not_hold_the_keeper_up(box):
     peer = box.peer()
-    assert spills(peer, "vllm_a")
+    assert spills(peer, "ucx_shm_posix_a")
     connections = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(600)]
     for number, connection in enumerate(connections):
         connection.connect(str(box.keeper_folder() / "socket"))
         if number % 3 == 0:
             connection.send(b"shms\x02" + bytes(number))
-    assert spills(peer, "vllm_b") and len(box.keepers()) == 1
-    assert box.peer_in_other_container().contents("vllm_a") == b"vllm_a"
+    assert spills(peer, "ucx_shm_posix_b") and len(box.keepers()) == 1
+    assert box.peer_in_other_container().contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
 
 
 def test_a_lock_on_shm_that_is_never_released_only_delays_the_first_spill(box):
     holder = box.peer({})
     holder.flock(holder.open("/dev/shm", os.O_RDONLY), 2)
-    assert spills(box.peer(), "vllm_a")
+    assert spills(box.peer(), "ucx_shm_posix_a")
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
@@ -259,8 +263,8 @@ def test_creators_killed_at_random_moments_leak_nothing(box, way):
             if not path.is_symlink():
                 path.unlink()
     sweeper = box.peer(env)
-    sweeper.make("vllm_next")
-    sweeper.shm_unlink("vllm_next")
+    sweeper.make("ucx_shm_posix_next")
+    sweeper.shm_unlink("ucx_shm_posix_next")
     box.assert_nothing_remains()
 
 
@@ -268,8 +272,8 @@ def test_creators_killed_at_random_moments_leak_nothing(box, way):
 def test_without_what_memfd_needs_segments_stay_native_or_use_a_folder(box, lack):
     before = with_own_tmpfs("/proc") if lack == "/proc" else refusing(lack, errno.EPERM)
     peer = box.peer(PRELOAD, before, privileged=True)
-    peer.make_many(["vllm_a", "vllm_b"])
-    assert not (SHM / "vllm_a").is_symlink() and peer.contents("vllm_a") == b"vllm_a"
+    peer.make_many(["ucx_shm_posix_a", "ucx_shm_posix_b"])
+    assert not (SHM / "ucx_shm_posix_a").is_symlink() and peer.contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
     (warning,) = warnings(peer.stderr())
     assert "stays in /dev/shm" in warning and "or enlarge /dev/shm" in warning
     assert peer.errno_of("make", "nccl-shm-send-c", b"", 100 * MIB) == errno.ENOSPC

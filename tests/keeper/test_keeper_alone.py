@@ -10,7 +10,7 @@ from harness.system import with_own_tmpfs
 CONTAINED = with_own_tmpfs(SHM)
 
 
-def leave_a_name(box, before, name="vllm_a"):
+def leave_a_name(box, before, name="ucx_shm_posix_a"):
     """Returns a process that has made the name, and the keeper that it started."""
     others, peer = set(box.keepers()), box.peer(PRELOAD, before, privileged=True)
     assert backing_of(peer.where(peer.make(name, b"kept"))) == "memfd"
@@ -31,7 +31,7 @@ def test_a_keeper_leaves_when_no_other_process_can_reach_its_shm(box, namespaces
 
 def test_keepers_do_not_keep_each_other(box):
     peer = box.peer(PRELOAD, (*CONTAINED, "prlimit", "--nofile=32"), privileged=True)
-    peer.make_many([f"vllm_{number}" for number in range(40)])
+    peer.make_many([f"ucx_shm_posix_{number}" for number in range(40)])
     assert len(box.keepers()) > 1
     peer.exit()
     assert eventually(lambda: not box.keepers(), 60)
@@ -49,9 +49,9 @@ def test_a_keeper_stays_while_any_process_can_reach_its_shm(box):
     deserted.exit()
     wait_until_gone(box, witness)
 
-    assert box.peer().contents("vllm_a") == b"kept"
+    assert box.peer().contents("ucx_shm_posix_a") == b"kept"
     visitor = box.peer(PRELOAD, ("nsenter", "--mount", "--target", child), privileged=True)
-    assert visitor.contents("vllm_a") == b"kept"
+    assert visitor.contents("ucx_shm_posix_a") == b"kept"
     visitor.exit()
     os.kill(child, signal.SIGKILL)
     wait_until_gone(box, keeper)

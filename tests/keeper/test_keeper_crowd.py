@@ -18,7 +18,7 @@ def with_inotify_limit(kind, limit):
 
 
 def names(count):
-    return [f"vllm_{number}" for number in range(count)]
+    return [f"ucx_shm_posix_{number}" for number in range(count)]
 
 
 def crowd_with_files(count):
@@ -42,8 +42,8 @@ def test_the_job_keeps_most_of_its_inotify_watches(box):
 
 def test_new_segments_and_large_ones_are_watched_however_many_others_there_are(box):
     peer = box.peer(PRELOAD, with_inotify_limit("watches", 160), privileged=True)
-    peer.posix_fallocate(peer.make("vllm_large"), 0, 2 * MIB)
-    peer.make_many([*names(100), "vllm_new"])
+    peer.posix_fallocate(peer.make("ucx_shm_posix_large"), 0, 2 * MIB)
+    peer.make_many([*names(100), "ucx_shm_posix_new"])
     (keeper,) = box.keepers()
 
     def is_watched(name):
@@ -54,7 +54,11 @@ def test_new_segments_and_large_ones_are_watched_however_many_others_there_are(b
         return any(f" ino:{(SHM / name).lstat().st_ino:x} " in line for line in watches.splitlines())
 
     time.sleep(0.2)
-    assert eventually(lambda: is_watched("vllm_new")) and is_watched("vllm_large") and not is_watched("vllm_0")
+    assert (
+        eventually(lambda: is_watched("ucx_shm_posix_new"))
+        and is_watched("ucx_shm_posix_large")
+        and not is_watched("ucx_shm_posix_0")
+    )
 
 
 def test_the_job_keeps_its_inotify_instances_however_many_keepers_there_are(box):
@@ -65,7 +69,7 @@ def test_the_job_keeps_its_inotify_instances_however_many_keepers_there_are(box)
 
 def test_names_far_beyond_a_hard_descriptor_limit_are_written_read_and_freed(box):
     count = selection.count(plain=10_000, full=100_000)
-    peer, every = box.peer(PRELOAD, FEW_DESCRIPTORS), f"map('vllm_{{}}'.format, range({count}))"
+    peer, every = box.peer(PRELOAD, FEW_DESCRIPTORS), f"map('ucx_shm_posix_{{}}'.format, range({count}))"
     peer.evaluate(f"make_many({every})")
     assert len(box.held()) == count and len(box.keepers()) <= count / 900 + 1
     assert box.peer(PRELOAD, FEW_DESCRIPTORS).evaluate(f"all(contents(name) == name.encode() for name in {every})")
@@ -88,18 +92,18 @@ def test_a_new_process_reads_little_of_a_crowded_folder(box, keeper):
     else:
         crowd_with_files(5000)
     if keeper == "newer than the crowd":
-        box.peer().make("vllm_first")
+        box.peer().make("ucx_shm_posix_first")
         for number in range(5000):
             (SHM / f"later-{number}").touch()
     trace = box.tmp / "trace"
     peer = box.peer(PRELOAD, (supplies.tool("strace", "strace"), "-y", "-o", trace, "--trace=getdents64"))
-    assert backing_of(peer.where(peer.make("vllm_last"))) == "memfd"
+    assert backing_of(peer.where(peer.make("ucx_shm_posix_last"))) == "memfd"
     peer.exit()
     assert trace.read_text().count("</dev/shm>") < 50 and len(box.keepers()) == 1
 
 
 def test_a_ranks_exit_does_not_make_the_keeper_list_the_folder(box):
-    box.peer().make("vllm_a")
+    box.peer().make("ucx_shm_posix_a")
     (keeper,), trace = box.keepers(), box.tmp / "trace"
     tracer = box.start(supplies.tool("strace", "strace"), "-o", trace, "-p", keeper, privileged=True)
     assert eventually(lambda: trace.exists() and "epoll" in trace.read_text())
@@ -121,6 +125,6 @@ def test_a_killed_keepers_names_are_swept_from_a_crowded_folder(box):
     os.kill(*box.keepers(), signal.SIGKILL)
     assert eventually(lambda: not box.keepers())
     peer = box.peer()
-    peer.make("vllm_next")
-    peer.shm_unlink("vllm_next")
+    peer.make("ucx_shm_posix_next")
+    peer.shm_unlink("ucx_shm_posix_next")
     assert eventually(lambda: len(os.listdir(SHM)) == 2000)

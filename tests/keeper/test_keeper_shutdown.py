@@ -23,7 +23,7 @@ def place_in(box, pid, cgroup):
 def start_job(box):
     """A rank and its keeper, in a cgroup that the test, like Slurm's daemon, is outside of."""
     rank = box.peer()
-    rank.make("vllm_a", b"kept")
+    rank.make("ucx_shm_posix_a", b"kept")
     (keeper,) = box.keepers()
     for pid in rank.getpid(), keeper:
         place_in(box, pid, f"{STEP}/task_0")
@@ -33,20 +33,20 @@ def start_job(box):
 @pytest.mark.parametrize("cgroup", ["task_0", "task_0/below", "task_1"])
 def test_it_serves_the_jobs_last_process_and_then_leaves(box, cgroup):
     (rank, keeper), last = start_job(box), box.peer()
-    last.make("vllm_b")  # It finds the keeper before /proc is changed.
+    last.make("ucx_shm_posix_b")  # It finds the keeper before /proc is changed.
     place_in(box, last.getpid(), f"{STEP}/{cgroup}")
     os.kill(keeper, signal.SIGTERM)
     rank.exit()
     time.sleep(A_WHILE)
-    assert last.contents("vllm_a") == b"kept"
-    last.make("vllm_checkpoint")
+    assert last.contents("ucx_shm_posix_a") == b"kept"
+    last.make("ucx_shm_posix_checkpoint")
     last.process.kill()  # It stays a zombie, which keeps no job open.
     box.assert_nothing_remains()
 
 
 def test_keepers_do_not_wait_for_each_other(box):
     rank = box.peer(before=("prlimit", "--nofile=32"))
-    rank.make_many([f"vllm_{number}" for number in range(40)])
+    rank.make_many([f"ucx_shm_posix_{number}" for number in range(40)])
     rank.exit()
     keepers = box.keepers()
     assert len(keepers) > 1
@@ -59,7 +59,7 @@ def test_keepers_do_not_wait_for_each_other(box):
 
 def test_a_supervisor_of_another_user_may_wait_inside_the_cgroup(box):
     rank = box.peer(user=1001)
-    rank.make("vllm_a")
+    rank.make("ucx_shm_posix_a")
     rank.exit()
     (keeper,), supervisor = box.keepers(), box.peer({})
     for pid in keeper, supervisor.getpid():
@@ -72,7 +72,7 @@ def test_a_signal_from_the_job_itself_loses_no_name(box):
     rank, keeper = start_job(box)
     rank.kill(keeper, signal.SIGTERM)
     time.sleep(A_WHILE)
-    assert rank.contents("vllm_a") == b"kept"
+    assert rank.contents("ucx_shm_posix_a") == b"kept"
 
 
 def test_a_stray_kill_is_forgotten_and_names_still_outlive_their_creator(box):
@@ -80,7 +80,7 @@ def test_a_stray_kill_is_forgotten_and_names_still_outlive_their_creator(box):
     subprocess.run(["sh", "-c", f"kill {keeper}"], check=True)
     rank.exit()
     time.sleep(A_WHILE)
-    assert box.peer().contents("vllm_a") == b"kept"
+    assert box.peer().contents("ucx_shm_posix_a") == b"kept"
 
 
 @pytest.mark.outside
@@ -90,4 +90,4 @@ def test_a_real_cgroup_empties(tmp_path):
         "program": supplies.build_portable("leave_a_name.c"),
     }
     said = [line.strip() for line in machine.run(tmp_path, files).splitlines()]
-    assert said == ["shutting down: shmspill-keeper sleep", "vllm_left", "ended:"]
+    assert said == ["shutting down: shmspill-keeper sleep", "ucx_shm_posix_left", "ended:"]

@@ -33,7 +33,7 @@ class Scene:
         self.backing, self.start, name, self.data, self.size = CASES[case]
         self.box, self.env, self.path = box, box.backing(self.backing), SHM / name
         self.parent, self.witness = racer(box, self.env), box.peer(self.env)
-        self.witness.make_many(["vllm_bystander"] * has_keeper)
+        self.witness.make_many(["ucx_shm_posix_bystander"] * has_keeper)
         for name in "other", "third":
             (SHM / name).touch()
         self.point, self._at_first = None, self._everything()

@@ -54,7 +54,7 @@ def test_an_opener_waits_and_gets_the_same_memory(box, point, env, flags, ending
 def test_no_opener_at_any_system_call_brings_the_mover_sigio(box, child):
     """Just after each of its two leases is granted, an opener brings a SIGURG, which programs ignore by default."""
     mover, leases_met, urgent = racer(box), 0, 0
-    mover.make_many(["vllm_bystander"])
+    mover.make_many(["ucx_shm_posix_bystander"])
     # Blocked signals stay pending, where they can be seen.
     mover.evaluate("signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()) and None")
     for point in itertools.count():

@@ -73,12 +73,15 @@ def test_on_aarch64(box, arm, for_arm, backing):
 
 
 def test_a_segment_looks_like_a_file_with_no_setting(box):
-    box.peer().make("vllm_a", b"bytes")
-    assert (SHM / "vllm_a").is_symlink()
-    script = "cd /dev/shm; ls -A; find . -type f -size -2; realpath -e vllm_a; mv vllm_a $HOME"
-    assert box.ok("sh", "-ec", script, env=PRELOAD).stdout == "vllm_a\n./vllm_a\n/dev/shm/vllm_a\n"
+    box.peer().make("ucx_shm_posix_a", b"bytes")
+    assert (SHM / "ucx_shm_posix_a").is_symlink()
+    script = "cd /dev/shm; ls -A; find . -type f -size -2; realpath -e ucx_shm_posix_a; mv ucx_shm_posix_a $HOME"
+    assert (
+        box.ok("sh", "-ec", script, env=PRELOAD).stdout
+        == "ucx_shm_posix_a\n./ucx_shm_posix_a\n/dev/shm/ucx_shm_posix_a\n"
+    )
     box.assert_nothing_remains()
-    assert (box.tmp / "vllm_a").read_bytes() == b"bytes"
+    assert (box.tmp / "ucx_shm_posix_a").read_bytes() == b"bytes"
 
 
 def can_fopen(peer, path, mode):

@@ -19,7 +19,7 @@ def env_for(box, where):
 
 
 def make(peer, where, data=b""):
-    fd = peer.make("vllm_a", data)
+    fd = peer.make("ucx_shm_posix_a", data)
     assert backing_of(peer.where(fd)) == where
     return fd
 
@@ -78,13 +78,19 @@ def test_every_spelling_of_sizing_allocates_for_nccl(box, call):
 @everywhere
 def test_every_way_of_removing_a_name_frees_the_memory(box, where):
     peer = box.peer(env_for(box, where))
-    path, other = b"/dev/shm/vllm_a", b"/dev/shm/filler"
+    path, other = b"/dev/shm/ucx_shm_posix_a", b"/dev/shm/filler"
     renames = (
         ("rename", other, path),
         ("renameat", AT_CWD, other, AT_CWD, path),
         ("renameat2", AT_CWD, other, AT_CWD, path, 0),
     )
-    for call in ("unlink", path), ("unlinkat", AT_CWD, path, 0), ("remove", path), ("shm_unlink", b"vllm_a"), *renames:
+    for call in (
+        ("unlink", path),
+        ("unlinkat", AT_CWD, path, 0),
+        ("remove", path),
+        ("shm_unlink", b"ucx_shm_posix_a"),
+        *renames,
+    ):
         fd = make(peer, where, b"still here")
         (SHM / "filler").touch()
         peer.c(*call)
@@ -100,7 +106,7 @@ def test_a_named_segment_has_one_link_in_every_spelling_of_stat(box, where, cont
     env = env_for(box, where)
     make(box.peer(env), where, b"12345")
     peer = box.peer(env) if container == "same" else box.peer_in_other_container(env)
-    fd, path = peer.shm_open("vllm_a"), b"/dev/shm/vllm_a"
+    fd, path = peer.shm_open("ucx_shm_posix_a"), b"/dev/shm/ucx_shm_posix_a"
     calls = [
         ("stat", path, ...),
         ("fstat", fd, ...),
@@ -121,17 +127,17 @@ def test_flags_mode_and_descriptor_number(box, where):
     spare = [peer.dup(2) for _ in range(3)]
     peer.close(spare[1])
     peer.umask(0o027)
-    fd = peer.shm_open("vllm_a", O_CREAT | O_RDONLY, 0o666)
+    fd = peer.shm_open("ucx_shm_posix_a", O_CREAT | O_RDONLY, 0o666)
     assert backing_of(peer.where(fd)) == where
     assert fd == spare[1] and peer.fstat(fd).st_mode == 0o100640 and not peer.get_inheritable(fd)
     assert peer.errno_of("write", fd, b"x") == errno.EBADF
     assert peer.errno_of("ftruncate", fd, MIB) == errno.EINVAL
-    assert peer.errno_of("shm_open", "vllm_a", O_CREAT | O_EXCL | O_RDWR) == errno.EEXIST
-    writer = peer.c("open", b"/dev/shm/vllm_a", O_WRONLY)
+    assert peer.errno_of("shm_open", "ucx_shm_posix_a", O_CREAT | O_EXCL | O_RDWR) == errno.EEXIST
+    writer = peer.c("open", b"/dev/shm/ucx_shm_posix_a", O_WRONLY)
     assert writer == spare[2] + 1 and peer.get_inheritable(writer)
     peer.write(writer, b"abc")
     assert peer.read(fd, 9) == b"abc"
-    peer.shm_open("vllm_a", O_RDWR | O_TRUNC)
+    peer.shm_open("ucx_shm_posix_a", O_RDWR | O_TRUNC)
     assert peer.fstat(fd).st_size == 0
 
 
@@ -139,9 +145,9 @@ def test_flags_mode_and_descriptor_number(box, where):
 def test_a_mapping_survives_its_name_and_the_name_can_be_used_again(box, where):
     peer = box.peer(env_for(box, where))
     mapping = peer.map_in(make(peer, where, b"old"))
-    peer.shm_unlink("vllm_a")
+    peer.shm_unlink("ucx_shm_posix_a")
     make(peer, where, b"new")
-    assert (peer.peek(mapping, 0, 3), peer.contents("vllm_a")) == (b"old", b"new")
+    assert (peer.peek(mapping, 0, 3), peer.contents("ucx_shm_posix_a")) == (b"old", b"new")
 
 
 @everywhere
@@ -171,7 +177,7 @@ def test_a_lock_goes_with_the_last_close_and_a_descriptor_survives_exec(box, whe
     one, other = box.peer(env), box.peer(env)
     fd = make(one, where, b"inherited")
     one.flock(fd, fcntl.LOCK_EX)
-    theirs = other.shm_open("vllm_a")
+    theirs = other.shm_open("ucx_shm_posix_a")
     assert other.errno_of("flock", theirs, fcntl.LOCK_SH) == errno.EAGAIN
     one.close(fd)
     other.flock(theirs, fcntl.LOCK_EX)

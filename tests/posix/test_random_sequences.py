@@ -12,7 +12,16 @@ import pytest
 from harness import MIB, PROGRAMS, sandbox, selection
 from harness.box import AMPLE, backing_of
 
-BAD_NAMES = ["", "/", ".", "..", "/..", "vllm_none/x", "vllm_a/", *("vllm_" + "x" * n for n in (251, 252, 5000))]
+BAD_NAMES = [
+    "",
+    "/",
+    ".",
+    "..",
+    "/..",
+    "ucx_shm_posix_none/x",
+    "ucx_shm_posix_a/",
+    *("ucx_shm_posix_" + "x" * n for n in (251, 252, 5000)),
+]
 SMALL_SIZES = [0, 1, 4095, 4096, 70_001, 2 * MIB, -1]
 FOLDERS = ["set", "set/deep"]
 
@@ -31,7 +40,10 @@ class World:
     spills: bool = True
 
 
-KNOWN, UNLISTED = ["vllm_a", "vllm_b", "/vllm_c", "mpich_shm_d"], ["frames", "/table.bin", "torch_a.npz", "4711"]
+KNOWN, UNLISTED = (
+    ["ucx_shm_posix_a", "ucx_shm_posix_b", "/ucx_shm_posix_c", "mpich_shm_d"],
+    ["frames", "/table.bin", "torch_a.npz", "4711"],
+)
 SIZED_FIRST, TOO_LARGE = ["psm_a", "/psm_b", "PostgreSQL.1", "torch_c"], (25 * MIB + 3, 40 * MIB, 100 * MIB)
 MAPPINGS = "swap_through_mapping", "keep_mapping"
 WORLDS = {

@@ -81,14 +81,14 @@ def test_only_a_creator_makes_the_folder_and_the_umask_applies_only_to_names(box
 @pytest.mark.parametrize("lack", LACKS)
 def test_a_segment_is_a_plain_file_that_outlives_its_creator_whatever_tmpdir_says(box, lack):
     stand_in.without_shm(box, lack)
-    assert box.peer({}).errno_of("make", "/vllm_a") in (errno.ENOENT, errno.EROFS)
+    assert box.peer({}).errno_of("make", "/ucx_shm_posix_a") in (errno.ENOENT, errno.EROFS)
     creator, reader = box.peer(), box.peer({**PRELOAD, "TMPDIR": box.folder()})
-    assert creator.where(creator.make("/vllm_a", b"kept", 100 * MIB)) == str(FOLDER / "vllm_a")
+    assert creator.where(creator.make("/ucx_shm_posix_a", b"kept", 100 * MIB)) == str(FOLDER / "ucx_shm_posix_a")
     creator.exit()
-    assert box.keepers() == [] and reader.contents("/vllm_a") == b"kept"
-    assert reader.errno_of("make", "/vllm_a") == errno.EEXIST
-    assert not reader.get_inheritable(reader.shm_open("/vllm_a"))
-    reader.shm_unlink("/vllm_a")
+    assert box.keepers() == [] and reader.contents("/ucx_shm_posix_a") == b"kept"
+    assert reader.errno_of("make", "/ucx_shm_posix_a") == errno.EEXIST
+    assert not reader.get_inheritable(reader.shm_open("/ucx_shm_posix_a"))
+    reader.shm_unlink("/ucx_shm_posix_a")
     assert stand_in.names() == []
 
 

@@ -36,42 +36,44 @@ def test_another_user_can_open_exactly_what_the_mode_allows(box, protection, bac
     alice, bob = box.peer(env, user=ALICE), box.peer(env, user=BOB)
     alice.umask(0)
     for mode in 0o600, 0o660, 0o604, 0o602, 0o666:
-        name = f"vllm_{mode:o}"
+        name = f"ucx_shm_posix_{mode:o}"
         assert backing_of(alice.where(alice.make(name, b"hers", mode=mode))) == backing
         for flags, needed in (os.O_RDONLY, 4), (os.O_WRONLY, 2), (os.O_RDWR, 6):
             expected = 0 if mode & needed == needed else errno.EACCES
             assert bob.errno_of("shm_open", name, flags) == bob.errno_of("open", f"/dev/shm/{name}", flags) == expected
         assert bob.errno_of("shm_unlink", name) == errno.EACCES
-    assert bob.contents("vllm_604") == b"hers"
-    assert bob.errno_of("shm_open", "vllm_600", os.O_RDONLY | os.O_TRUNC) == errno.EACCES
-    assert bob.errno_of("shm_open", "vllm_666", CREATE) == (errno.EACCES if protection else 0)
-    assert alice.contents("vllm_600") == b"hers"
+    assert bob.contents("ucx_shm_posix_604") == b"hers"
+    assert bob.errno_of("shm_open", "ucx_shm_posix_600", os.O_RDONLY | os.O_TRUNC) == errno.EACCES
+    assert bob.errno_of("shm_open", "ucx_shm_posix_666", CREATE) == (errno.EACCES if protection else 0)
+    assert alice.contents("ucx_shm_posix_600") == b"hers"
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_a_planted_link_to_the_victims_own_segment_is_not_followed(box, protection, backing):
     env = box.backing(backing)
     alice, bob = box.peer(env, user=ALICE), box.peer({}, user=BOB)
-    alice.make("vllm_secret", b"secret")
-    bob.symlink(os.readlink(SHM / "vllm_secret"), "/dev/shm/vllm_planted")
+    alice.make("ucx_shm_posix_secret", b"secret")
+    bob.symlink(os.readlink(SHM / "ucx_shm_posix_secret"), "/dev/shm/ucx_shm_posix_planted")
     for flags in os.O_RDWR | os.O_TRUNC, CREATE | os.O_TRUNC:
-        assert alice.errno_of("shm_open", "vllm_planted", flags) in (errno.ENOENT, errno.EACCES)
-    box.peer(env).shm_unlink("vllm_planted")
-    assert alice.contents("vllm_secret") == b"secret"
+        assert alice.errno_of("shm_open", "ucx_shm_posix_planted", flags) in (errno.ENOENT, errno.EACCES)
+    box.peer(env).shm_unlink("ucx_shm_posix_planted")
+    assert alice.contents("ucx_shm_posix_secret") == b"secret"
 
 
 def test_a_planted_link_to_any_other_file_is_refused_as_it_is_natively(box):
     (box.tmp / "private").write_text("private")
-    box.peer({}, user=BOB).symlink(str(box.tmp / "private"), "/dev/shm/vllm_planted")
-    errors = {box.peer(env).errno_of("shm_open", "vllm_planted", os.O_RDWR | os.O_TRUNC) for env in ({}, PRELOAD)}
+    box.peer({}, user=BOB).symlink(str(box.tmp / "private"), "/dev/shm/ucx_shm_posix_planted")
+    errors = {
+        box.peer(env).errno_of("shm_open", "ucx_shm_posix_planted", os.O_RDWR | os.O_TRUNC) for env in ({}, PRELOAD)
+    }
     assert errors == {errno.ELOOP} and (box.tmp / "private").read_text() == "private"
 
 
 def test_a_planted_keeper_folder_gets_no_segment_and_stops_nothing(box):
     alice, bob = box.peer(user=ALICE), box.peer({}, user=BOB)
-    alice.make("vllm_a")
+    alice.make("ucx_shm_posix_a")
     home = box.keeper_folder()
-    alice.shm_unlink("vllm_a")
+    alice.shm_unlink("ucx_shm_posix_a")
     assert eventually(lambda: not home.exists())
 
     bob.umask(0)
@@ -81,14 +83,14 @@ def test_a_planted_keeper_folder_gets_no_segment_and_stops_nothing(box):
     bob.symlink(home.name, str(signpost))
     bob.evaluate("sockets.append(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK))")
     bob.evaluate(f"sockets[0].bind('{home}/put'), sockets[0].listen()")
-    for name, peer in ("vllm_b", alice), ("vllm_c", box.peer(user=ALICE)):
+    for name, peer in ("ucx_shm_posix_b", alice), ("ucx_shm_posix_c", box.peer(user=ALICE)):
         assert backing_of(peer.where(peer.make(name))) == "memfd"
     assert bob.errno_of("evaluate", "sockets[0].accept()") == errno.EAGAIN
 
 
 def test_each_user_has_a_keeper_which_takes_nobody_elses_segments(box):
     alice, bob = box.peer(user=ALICE), box.peer(user=BOB)
-    alice.make("vllm_a")
+    alice.make("ucx_shm_posix_a")
     home = box.keeper_folder()
     bob.evaluate("sockets.append(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))")
     bob.evaluate(f"sockets[0].connect('{home}/put')")
@@ -96,16 +98,16 @@ def test_each_user_has_a_keeper_which_takes_nobody_elses_segments(box):
     assert (
         bob.evaluate(f"socket.send_fds(sockets[0], [{put}], [os.memfd_create('x')]) and sockets[0].recv(99)") == refused
     )
-    bob.make("vllm_b")
+    bob.make("ucx_shm_posix_b")
     assert sorted(os.stat(f"/proc/{keeper}").st_uid for keeper in box.keepers()) == [ALICE, BOB]
 
 
 def test_another_users_dead_link_is_explained(box):
-    box.peer(user=ALICE).make("vllm_a")
+    box.peer(user=ALICE).make("ucx_shm_posix_a")
     os.kill(box.keepers()[0], signal.SIGKILL)
     assert eventually(lambda: not box.keepers())
     bob = box.peer(user=BOB)
-    assert (bob.errno_of("shm_open", "vllm_a"), bob.errno_of("shm_open", "vllm_a", CREATE)) == (
+    assert (bob.errno_of("shm_open", "ucx_shm_posix_a"), bob.errno_of("shm_open", "ucx_shm_posix_a", CREATE)) == (
         errno.ENOENT,
         errno.EACCES,
     )
@@ -115,11 +117,11 @@ def test_another_users_dead_link_is_explained(box):
 def test_a_server_that_drops_its_privileges_gets_a_keeper_of_the_new_user(box):
     box.ok("true", user=ALICE)
     peer = box.peer()
-    peer.make("vllm_root")
+    peer.make("ucx_shm_posix_root")
     peer.seteuid(ALICE)
-    fd = peer.make("vllm_alice", b"hers")
-    assert backing_of(peer.where(fd)) == "memfd" and peer.contents("vllm_alice") == b"hers"
-    assert (SHM / "vllm_alice").lstat().st_uid == peer.fstat(fd).st_uid == ALICE
+    fd = peer.make("ucx_shm_posix_alice", b"hers")
+    assert backing_of(peer.where(fd)) == "memfd" and peer.contents("ucx_shm_posix_alice") == b"hers"
+    assert (SHM / "ucx_shm_posix_alice").lstat().st_uid == peer.fstat(fd).st_uid == ALICE
 
 
 def test_setuid_programs_are_untouched(box):

@@ -233,7 +233,7 @@ def test_small_pytorch_segments_stay_allocated_until_a_quarter_is_used(box):
     assert {peer.fstat(fd).st_blocks * 512 for fd in small} == {MIB} and peer.stderr() == ""
 
 
-@pytest.mark.parametrize("name, size", [("vllm_a", 4096), ("psm_0a1b2c3d", 2 * MIB)])
+@pytest.mark.parametrize("name, size", [("ucx_shm_posix_a", 4096), ("psm_0a1b2c3d", 2 * MIB)])
 def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name, size):
     peer = box.peer()
     fd = peer.make(name, size=size)

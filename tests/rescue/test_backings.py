@@ -42,7 +42,7 @@ def test_a_folder_that_this_user_may_not_write_is_passed_over(box):
     folder = box.folder()
     folder.chmod(0o755)
     peer = box.peer({**PRELOAD, "SHMSPILL_DIR": folder}, user=1234)
-    assert place(peer, "vllm_a") == "memfd"
+    assert place(peer, "ucx_shm_posix_a") == "memfd"
     assert f"{folder} is not writable (permission denied)" in peer.stderr()
 
 
@@ -51,27 +51,27 @@ def test_a_folder_that_this_user_may_not_write_is_passed_over(box):
 def test_an_empty_segment_moves_when_its_size_does_not_fit(box, start, size):
     env = {"SHMSPILL_MIN_FREE": 0} if start == "native" else {"SHMSPILL_DIR": box.folder(size="8m")}
     peer = box.peer({**PRELOAD, **env})
-    fd = peer.shm_open("vllm_a", CREATE | os.O_APPEND, 0o640)
+    fd = peer.shm_open("ucx_shm_posix_a", CREATE | os.O_APPEND, 0o640)
     assert backing_of(peer.where(fd)) == start
     peer.ftruncate(fd, 100 * MIB) if size == "ftruncate" else peer.posix_fallocate(fd, 0, 100 * MIB)
     assert backing_of(peer.where(fd)) == "memfd"
     assert peer.fstat(fd).st_mode & 0o777 == 0o640 and peer.status_flags(fd) & os.O_APPEND
     assert not peer.get_inheritable(fd)
     peer.poke(peer.map_in(fd), 0, b"moved")
-    assert box.peer().contents("vllm_a") == b"moved"
-    peer.shm_unlink("vllm_a")
+    assert box.peer().contents("ucx_shm_posix_a") == b"moved"
+    peer.shm_unlink("ucx_shm_posix_a")
     box.assert_nothing_remains()
 
 
 def test_sparse_segments_that_fit_only_one_at_a_time_do_not_all_stay(box):
     peer = box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0})
-    assert [place(peer, f"vllm_{name}", 40 * MIB) for name in "ab"] == ["native", "memfd"]
+    assert [place(peer, f"ucx_shm_posix_{name}", 40 * MIB) for name in "ab"] == ["native", "memfd"]
 
 
 def test_a_segment_that_another_process_holds_never_moves(box):
     peer = box.peer({**PRELOAD, "SHMSPILL_MIN_FREE": 0})
-    fd = peer.make("vllm_a", b"x")
-    box.peer().shm_open("vllm_a")
+    fd = peer.make("ucx_shm_posix_a", b"x")
+    box.peer().shm_open("ucx_shm_posix_a")
     assert peer.errno_of("posix_fallocate", fd, 0, 100 * MIB) == errno.ENOSPC
     assert backing_of(peer.where(fd)) == "native" and peer.fstat(fd).st_size == 1
     assert "set SHMSPILL_MODE=always" in peer.stderr()
@@ -79,7 +79,7 @@ def test_a_segment_that_another_process_holds_never_moves(box):
 
 def test_hugetlbfs_serves_nccl_only(box):
     peer = box.peer(box.backing("hugetlbfs") | ALWAYS)
-    assert (place(peer, "nccl-shm-send-a", 5), place(peer, "vllm_a", 5)) == ("hugetlbfs", "memfd")
+    assert (place(peer, "nccl-shm-send-a", 5), place(peer, "ucx_shm_posix_a", 5)) == ("hugetlbfs", "memfd")
     assert peer.stderr() == ""
 
 
@@ -119,28 +119,28 @@ def test_programs_without_the_library_can_attach(box, backing):
 
 
 def test_an_unlink_without_the_library_frees_a_memfd(box):
-    assert place(box.peer(), "vllm_a", 4096) == "memfd"
-    (SHM / "vllm_a").unlink()
+    assert place(box.peer(), "ucx_shm_posix_a", 4096) == "memfd"
+    (SHM / "ucx_shm_posix_a").unlink()
     box.assert_nothing_remains()
 
 
 def test_the_next_spill_sweeps_files_whose_name_or_creator_is_gone(box):
     env = box.backing("tmpfs") | ALWAYS
     gone, alive = box.peer(env), box.peer(env)
-    gone.make_many(["nccl-shm-send-dead", "vllm_kept", "vllm_renamed", "vllm_unlinked"])
+    gone.make_many(["nccl-shm-send-dead", "ucx_shm_posix_kept", "ucx_shm_posix_renamed", "ucx_shm_posix_unlinked"])
     alive.make_many(["nccl-shm-send-alive"])
     gone.exit()
-    (SHM / "vllm_unlinked").unlink()
-    (SHM / "vllm_renamed").rename(SHM / "elsewhere")
+    (SHM / "ucx_shm_posix_unlinked").unlink()
+    (SHM / "ucx_shm_posix_renamed").rename(SHM / "elsewhere")
     sweeper = box.peer(env)
-    sweeper.make_many(["vllm_next"])
+    sweeper.make_many(["ucx_shm_posix_next"])
     kept = sorted(file.read_bytes() for file in env["SHMSPILL_DIR"].iterdir())
-    assert kept == [b"nccl-shm-send-alive", b"vllm_kept", b"vllm_next", b"vllm_renamed"]
+    assert kept == [b"nccl-shm-send-alive", b"ucx_shm_posix_kept", b"ucx_shm_posix_next", b"ucx_shm_posix_renamed"]
     assert sorted(path.name for path in SHM.glob("[!.]*")) == [
         "elsewhere",
         "nccl-shm-send-alive",
-        "vllm_kept",
-        "vllm_next",
+        "ucx_shm_posix_kept",
+        "ucx_shm_posix_next",
     ]
 
 
@@ -148,24 +148,27 @@ def test_a_folder_shared_with_another_shm_keeps_that_ones_segments(box):
     env = box.backing("tmpfs") | ALWAYS
     own_shm = with_own_tmpfs(SHM, "-pf", "--mount-proc")
     other = box.peer(env, own_shm, privileged=True)
-    other.make_many(["vllm_a"])
+    other.make_many(["ucx_shm_posix_a"])
     fd = other.make("nccl-shm-send-a", b"mapped only", 4096)
     other.c("mmap", 0, 4096, 1, 1, fd, 0)
     other.close(fd)
-    box.peer(env).make("vllm_next")
+    box.peer(env).make("ucx_shm_posix_next")
     assert len(os.listdir(env["SHMSPILL_DIR"])) == 3
-    assert (other.contents("vllm_a"), other.contents("nccl-shm-send-a")) == (b"vllm_a", b"mapped only")
+    assert (other.contents("ucx_shm_posix_a"), other.contents("nccl-shm-send-a")) == (
+        b"ucx_shm_posix_a",
+        b"mapped only",
+    )
 
 
 def test_a_name_whose_folder_is_not_mounted_here_is_left_alone(box):
     env = box.backing("tmpfs")
     creator = box.peer(env)
-    creator.make("vllm_a", b"mine")
+    creator.make("ucx_shm_posix_a", b"mine")
     hidden = with_own_tmpfs(env["SHMSPILL_DIR"])
     other = box.peer(env, hidden, privileged=True)
-    assert other.errno_of("shm_open", "vllm_a", CREATE) == errno.ENOENT
+    assert other.errno_of("shm_open", "ucx_shm_posix_a", CREATE) == errno.ENOENT
     assert "not visible here" in other.stderr()
-    assert creator.contents("vllm_a") == b"mine"
+    assert creator.contents("ucx_shm_posix_a") == b"mine"
 
 
 def test_links_into_folders_that_have_vanished_take_no_room_and_stop_nothing(box):
@@ -185,20 +188,20 @@ def test_links_into_folders_that_have_vanished_take_no_room_and_stop_nothing(box
 def test_a_name_whose_file_was_removed_can_be_made_again(box):
     env = box.backing("tmpfs")
     peer = box.peer(env)
-    peer.make("vllm_a", b"old")
+    peer.make("ucx_shm_posix_a", b"old")
     next(env["SHMSPILL_DIR"].iterdir()).unlink()
-    assert peer.errno_of("contents", "vllm_a") == errno.ENOENT
-    peer.make("vllm_a", b"new")
-    assert peer.contents("vllm_a") == b"new"
+    assert peer.errno_of("contents", "ucx_shm_posix_a") == errno.ENOENT
+    peer.make("ucx_shm_posix_a", b"new")
+    assert peer.contents("ucx_shm_posix_a") == b"new"
 
 
 def test_nccl_names_go_with_their_creator_and_others_do_not(box):
     creator = box.peer()
     assert place(creator, "nccl-shm-send-a", 2 * MIB) == "memfd"
-    creator.make_many(["vllm_a"])
+    creator.make_many(["ucx_shm_posix_a"])
     creator.process.kill()
     assert eventually(lambda: not (SHM / "nccl-shm-send-a").is_symlink() and len(box.held()) == 1)
-    assert box.peer().contents("vllm_a") == b"vllm_a"
+    assert box.peer().contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
 
 
 def test_ordinary_files_and_semaphores_stay_native(box):

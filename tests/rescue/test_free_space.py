@@ -82,8 +82,8 @@ def test_vllm_is_told_of_room_only_where_its_segments_get_it(box, shm, env, is_t
 
 def test_a_memfd_does_not_look_like_a_full_file_system(box):
     peer = box.peer()
-    fd = peer.make("vllm_a")
-    assert free(peer, fd) > 64 * MIB and free(peer, "/dev/shm/vllm_a") > 64 * MIB
+    fd = peer.make("ucx_shm_posix_a")
+    assert free(peer, fd) > 64 * MIB and free(peer, "/dev/shm/ucx_shm_posix_a") > 64 * MIB
 
 
 # Files as the kernel writes them. Real limits are in test_docker.py and test_cgroup_v2.py.
@@ -128,7 +128,7 @@ def test_the_figure_is_the_cgroups_free_memory_and_cache(box, version):
     sandbox.mount(root / "membership", f"/proc/{peer.getpid()}/cgroup", flags=sandbox.BIND)
 
     assert free(peer) == (200 - 8) * MIB
-    fd = peer.make("vllm_a")
+    fd = peer.make("ucx_shm_posix_a")
     assert peer.errno_of("posix_fallocate", fd, 0, 200 * MIB) == errno.ENOSPC
     (warning,) = warnings(peer.stderr())
     assert "192 MiB is left of 500 MiB. Raise the container's memory limit" in warning

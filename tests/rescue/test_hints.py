@@ -73,7 +73,7 @@ def test_the_same_where_the_free_space_looked_ample(box, make):
 
 def test_a_segment_that_is_shared_first_where_the_user_called_shm_ample(box):
     env = {**PRELOAD, "SHMSPILL_MIN_FREE": "70m"}
-    assert_the_hint_works(box, "80m", env, lambda peer, name: peer.make(f"vllm_{name}"))
+    assert_the_hint_works(box, "80m", env, lambda peer, name: peer.make(f"ucx_shm_posix_{name}"))
 
 
 def test_a_small_segment_of_a_program_that_sizes_first_which_grows_after_it_is_mapped(box):
@@ -165,7 +165,7 @@ def test_the_descriptor_limit_is_named_and_room_never_advised(box, when, backing
         resource.prlimit(peer.getpid(), resource.RLIMIT_NOFILE, (256, 256))
         in_use = len(peer.listdir("/proc/self/fd")) - 1
         peer.evaluate(f"[os.dup(0) for _ in range({256 - in_use - spare})]")
-        fd = peer.shm_open(f"{'vllm' if when == 'at creation' else 'frames'}_{spare}", O_CREAT | O_WRONLY)
+        fd = peer.shm_open(f"{'ucx_shm_posix' if when == 'at creation' else 'frames'}_{spare}", O_CREAT | O_WRONLY)
         error = peer.errno_of("posix_fallocate", fd, 0, SIZE)
         assert peer.status_flags(fd) & O_ACCMODE == O_WRONLY
         if error == 0:

@@ -58,7 +58,7 @@ def test_without_huge_pages_the_bytes_are_the_same_and_nothing_is_said(box, refu
 
 def test_allocating_a_range_commits_that_range_only(box):
     peer = box.peer()
-    fd = peer.make("vllm_a", size=1 << 30)
+    fd = peer.make("ucx_shm_posix_a", size=1 << 30)
     peer.posix_fallocate(fd, 3 * MIB, 6 * MIB)
     assert backing_of(peer.where(fd)) == "memfd"
     assert (peer.fstat(fd).st_size, peer.fstat(fd).st_blocks * 512) == (1 << 30, 6 * MIB)

@@ -29,7 +29,7 @@ def test_nccl_is_rescued(box, release, level):
     assert nccl.places(done.stdout) == {"memfd": 16} and warnings(done.stderr) == []
 
 
-@pytest.mark.parametrize("name", ["vllm_a", "frames"], ids=["as it is made", "by a move"])
+@pytest.mark.parametrize("name", ["ucx_shm_posix_a", "frames"], ids=["as it is made", "by a move"])
 def test_a_segment_that_asks_for_execute_bits_spills_without_them(box, level, name):
     set_level(box, level)
     peer = box.peer()

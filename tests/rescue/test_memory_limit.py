@@ -56,7 +56,7 @@ def test_kernel_memory_counts_as_free_on_cgroup_v1_if_it_can_be_cache(box, host_
     figures = {"MemTotal": 8192 * MIB, "MemAvailable": 4096 * MIB, "SReclaimable": host_cache}
     (box.tmp / "meminfo").write_text("".join(f"{name}: {value >> 10} kB\n" for name, value in figures.items()))
     sandbox.mount(box.tmp / "meminfo", "/proc/meminfo", flags=sandbox.BIND)
-    assert peer.errno_of("posix_fallocate", peer.make("vllm_a"), 0, 16 * MIB) == code
+    assert peer.errno_of("posix_fallocate", peer.make("ucx_shm_posix_a"), 0, 16 * MIB) == code
 
 
 @pytest.mark.parametrize("call", [("ftruncate",), ("posix_fallocate", 0)], ids=lambda call: call[0])
@@ -70,7 +70,7 @@ def test_a_segment_that_has_no_memory_to_move_to_does_not_take_it_in_shm(box, ca
 
 def test_a_refusal_waits_for_a_keeper_that_is_behind(box):
     peer, cgroup = limited(box, usage=120 * MIB)
-    fd = peer.make("vllm_a")
+    fd = peer.make("ucx_shm_posix_a")
     (keeper,) = box.keepers()
     os.kill(keeper, signal.SIGSTOP)
     with Pause(box, peer.getpid(), WAIT_FOR_KEEPER) as request:
@@ -84,7 +84,7 @@ def test_a_refusal_waits_for_a_keeper_that_is_behind(box):
 
 def test_a_keeper_that_never_answers_only_delays_a_refusal(box):
     peer, _ = limited(box, usage=120 * MIB)
-    fd = peer.make("vllm_a")
+    fd = peer.make("ucx_shm_posix_a")
     os.kill(*box.keepers(), signal.SIGSTOP)
     assert peer.errno_of("posix_fallocate", fd, 0, 80 * MIB) == errno.ENOSPC
 
@@ -97,7 +97,7 @@ def released_library():
 def test_a_released_keeper_keeps_its_names_through_a_refusal(box, released_library):
     box.peer({"LD_PRELOAD": released_library}).make("psm_old", b"old")
     peer, _ = limited(box, usage=120 * MIB)
-    assert peer.errno_of("posix_fallocate", peer.make("vllm_a"), 0, 80 * MIB) == errno.ENOSPC
+    assert peer.errno_of("posix_fallocate", peer.make("ucx_shm_posix_a"), 0, 80 * MIB) == errno.ENOSPC
     assert box.peer_in_other_container().contents("psm_old") == b"old"
 
 
@@ -105,11 +105,11 @@ def test_a_keeper_asked_to_settle_hangs_up_only_when_it_has_let_go(box):
     """It has no watches, and so many names that its rounds would take a while to get there."""
     no_watches = "unshare", "-Ur", "sh", "-c", 'echo 3 >/proc/sys/user/max_inotify_watches && exec "$@"', "-"
     peer = box.peer(before=no_watches, privileged=True)
-    peer.posix_fallocate(peer.make("vllm_large"), 0, 100 * MIB)
-    peer.make_many([f"vllm_{number}" for number in range(2000)])
-    descriptor = Path(os.readlink(os.readlink(SHM / "vllm_large")))
+    peer.posix_fallocate(peer.make("ucx_shm_posix_large"), 0, 100 * MIB)
+    peer.make_many([f"ucx_shm_posix_{number}" for number in range(2000)])
+    descriptor = Path(os.readlink(os.readlink(SHM / "ucx_shm_posix_large")))
     assert descriptor.exists()
-    peer.shm_unlink("vllm_large")
+    peer.shm_unlink("ucx_shm_posix_large")
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as asker:
         asker.connect(str(next(SHM.glob(".shmspill-*/socket"))))
         asker.send(b"shms\1\6" + bytes(10))

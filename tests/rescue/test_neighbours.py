@@ -66,8 +66,8 @@ def test_the_same_programs_spill_when_told_of_room(box, python, task, backing):
     assert backing_of(box.ok(python, SHARING, *task, env=env).stdout) == backing
     # joblib removes its folder's files by relative names, which leaves them to the next spill.
     sweeper = box.peer(env)
-    sweeper.make("vllm_next")
-    sweeper.shm_unlink("vllm_next")
+    sweeper.make("ucx_shm_posix_next")
+    sweeper.shm_unlink("ucx_shm_posix_next")
     box.assert_nothing_remains()
 
 

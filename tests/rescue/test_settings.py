@@ -4,7 +4,7 @@ import pytest
 from harness.box import AMPLE, PRELOAD, SHM, backing_of, warnings
 
 
-def place(box, name="vllm_a", **settings):
+def place(box, name="ucx_shm_posix_a", **settings):
     peer = box.peer({**PRELOAD, **{f"SHMSPILL_{key}": value for key, value in settings.items()}})
     found = backing_of(peer.where(peer.make(name)))
     peer.shm_unlink(name)
@@ -33,9 +33,9 @@ def test_modes(box):
 
 
 def test_off_still_follows_the_links_of_other_processes(box):
-    box.peer().make("vllm_a", b"one memory")
-    assert (SHM / "vllm_a").is_symlink()
-    assert box.peer({**PRELOAD, "SHMSPILL_MODE": "off"}).contents("vllm_a") == b"one memory"
+    box.peer().make("ucx_shm_posix_a", b"one memory")
+    assert (SHM / "ucx_shm_posix_a").is_symlink()
+    assert box.peer({**PRELOAD, "SHMSPILL_MODE": "off"}).contents("ucx_shm_posix_a") == b"one memory"
 
 
 def test_folders_as_people_type_them(box):
@@ -50,7 +50,7 @@ def test_folders_as_people_type_them(box):
         ("other, /mine_[0-9]? ", "mine_1x", "memfd"),
         ("/dev/shm/mine*", "mine_1", "memfd"),
         ("*,!mine*", "mine", "native"),
-        ("!vllm_*", "vllm_a", "native"),
+        ("!ucx_shm_posix_*", "ucx_shm_posix_a", "native"),
     ],
 )
 def test_names(box, names, name, expected):
@@ -76,7 +76,7 @@ def test_names(box, names, name, expected):
 )
 def test_an_invalid_value_gives_one_warning_and_the_default(box, key, value, forms):
     peer = box.peer({**PRELOAD, f"SHMSPILL_{key}": value})
-    assert {backing_of(peer.where(peer.make(f"vllm_{number}"))) for number in range(3)} == {"memfd"}
+    assert {backing_of(peer.where(peer.make(f"ucx_shm_posix_{number}"))) for number in range(3)} == {"memfd"}
     (warning,) = peer.stderr().splitlines()
     assert f"SHMSPILL_{key}=" in warning and forms in warning and "\x1b" not in warning
 
@@ -101,6 +101,6 @@ def test_shell_commands_do_not_repeat_the_warning(box):
 
 def test_log_levels(box):
     assert place(box, LOG="off", DIR="/nowhere") == ("memfd", [])
-    assert place(box, LOG="INFO") == ("memfd", ["shmspill: /dev/shm/vllm_a spilled to memfd"])
+    assert place(box, LOG="INFO") == ("memfd", ["shmspill: /dev/shm/ucx_shm_posix_a spilled to memfd"])
     assert place(box, "mine", LOG="info") == ("native", [])
     assert "/dev/shm/mine stays: no known program" in place(box, "mine", LOG="debug")[1][0]

@@ -120,7 +120,7 @@ class Referee:
         self._native, self._preloaded = Pair(box, {}, start, by), Pair(box, PRELOAD, start, by)
         self._allowed = {code: self._native.in_each_order(code) for code in calls}
         # It keeps one keeper running for all rounds.
-        self._preloaded.mover.make_many(["vllm_bystander"])
+        self._preloaded.mover.make_many(["ucx_shm_posix_bystander"])
 
     def race(self, code: str, point: int | str) -> Round:
         result = self._preloaded.race(code, point)

@@ -193,7 +193,7 @@ int main(int argc, char **argv) {
     CASE("mkstemp mkstemp64 mkostemp mkostemp64 mkstemps mkstemps64 mkostemps mkostemps64", temporary(CALL(path[TEMPLATE], 0, 0)));
     CASE("fopen fopen64", put(LONG_CALL(path[NEW], "w+")));
     CASE("freopen freopen64", put(LONG_CALL(path[NEW], "w+", fopen(path[OLD], "r"))));
-    CASE("shm_open shm_unlink", CALL("../vllm_a", CREATE, 0600));
+    CASE("shm_open shm_unlink", CALL("../ucx_shm_posix_a", CREATE, 0600));
     CASE("sem_open", !LONG_CALL("/missing", 0));
     CASE("sem_unlink", CALL("/missing"));
     CASE("sem_close", CALL(sem_open("/turns", O_CREAT, 0600, 1)) ?: sem_unlink("/turns"));

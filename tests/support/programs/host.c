@@ -63,7 +63,7 @@ static void *open_for_ever(void *path) {
 }
 
 static void cancel(void) {
-    char *paths[] = {"fifo", "/dev/shm/vllm_fifo", "/dev/shm/vllm_ec_cancelled.mmap"};
+    char *paths[] = {"fifo", "/dev/shm/ucx_shm_posix_fifo", "/dev/shm/vllm_ec_cancelled.mmap"};
     CHECK(mkfifo(paths[0], 0600) == 0 && mkfifo(paths[1], 0600) == 0);
     CHECK(close(open(paths[2], O_CREAT | O_RDWR, 0600)) == 0);
     int before = entries("/proc/self/fd");
@@ -100,7 +100,7 @@ static void *idle(void *unused) { return pause(), unused; }
 static void close_all(void) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, idle, NULL) == 0);
-    char *names[] = {"vllm_0", "vllm_1", "vllm_2"};
+    char *names[] = {"ucx_shm_posix_0", "ucx_shm_posix_1", "ucx_shm_posix_2"};
     spill_once();
     int out = dup(1), fd;
     for (fd = 0; fd < 1024; fd++)
@@ -188,7 +188,7 @@ static void bad_arguments(void) {
 #endif
     FAILS(ftruncate(-1, MIB), EBADF);
     FAILS(munmap(long_path + 1, 1), EINVAL);
-    int fd = shm_open("vllm_a", O_CREAT | O_RDWR, 0600);
+    int fd = shm_open("ucx_shm_posix_a", O_CREAT | O_RDWR, 0600);
     FAILS(ftruncate(fd, -1), EINVAL);
     FAILS(fallocate(fd, 0, LONG_MAX, 2), EFBIG);
     CHECK(posix_fallocate(fd, 0, 0) == EINVAL && posix_fallocate(fd, 0, LONG_MAX) == ENOSPC);

@@ -4,6 +4,6 @@
 #include <sys/mman.h>
 
 int main(void) {
-    int fd = shm_open("/vllm_left", O_CREAT | O_EXCL | O_RDWR, 0600);
+    int fd = shm_open("/ucx_shm_posix_left", O_CREAT | O_EXCL | O_RDWR, 0600);
     CHECK(fd >= 0 && fallocate(fd, 0, 0, 70 << 20) == 0);
 }

@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
         CHECK(access(name, F_OK) != 0);
     }
     for (int round = 0; round < atoi(argv[2]); round++) {
-        snprintf(name, sizeof name, "/vllm_%d", round);
+        snprintf(name, sizeof name, "/ucx_shm_posix_%d", round);
         int fd = shm_open(name, O_CREAT | O_EXCL | O_RDWR, 0600);
         CHECK(fd >= 0 && fallocate(fd, 0, 0, atol(argv[1]) << 20) == 0);
         CHECK(close(fd) == 0 && shm_unlink(name) == 0);

@@ -30,13 +30,13 @@ static void churn(long opens) {
         while (shared[0] < opens) {
             int number = rand() % NAMES, found, fd;
             if (worker < 2 && rand() % 8 == 0) {
-                CHECK(shm_unlink(name_of("vllm_", number)) == 0 || errno == ENOENT);
-                fd = shm_open(name_of("vllm_", number), O_CREAT | O_RDWR, 0600);
+                CHECK(shm_unlink(name_of("ucx_shm_posix_", number)) == 0 || errno == ENOENT);
+                fd = shm_open(name_of("ucx_shm_posix_", number), O_CREAT | O_RDWR, 0600);
                 CHECK(fd >= 0 && pwrite(fd, &number, sizeof number, 0) == sizeof number);
                 __atomic_add_fetch(&shared[2], 1, __ATOMIC_RELAXED);
             } else {
                 __atomic_add_fetch(&shared[0], 1, __ATOMIC_RELAXED);
-                fd = shm_open(name_of("vllm_", number), O_RDONLY, 0);
+                fd = shm_open(name_of("ucx_shm_posix_", number), O_RDONLY, 0);
                 CHECK(fd >= 0 || errno == ENOENT);
                 if (read(fd, &found, sizeof found) == sizeof found) {
                     CHECK(found == number);
@@ -48,7 +48,7 @@ static void churn(long opens) {
         _exit(0);
     }
     for (int worker = 0; worker < WORKERS; worker++) finish(children[worker]);
-    for (int number = 0; number < NAMES; number++) shm_unlink(name_of("vllm_", number));
+    for (int number = 0; number < NAMES; number++) shm_unlink(name_of("ucx_shm_posix_", number));
     printf("%ld %ld %ld\n", shared[0], shared[1], shared[2]);
 }
 
@@ -64,14 +64,14 @@ static void kill_creators(long rounds) {
     for (int round = 0; round < rounds || shared[0] <= rounds / 20; round++) {
         pid_t child = fork();
         while (child == 0) {
-            make_and_remove("/vllm_killed", round % 2 ? 4096 : 70 * MIB);
+            make_and_remove("/ucx_shm_posix_killed", round % 2 ? 4096 : 70 * MIB);
             make_and_remove(name_of("nccl-shm-send-", round), round % 8 ? 4096 : 3 * MIB);
         }
         usleep(rand() % 3000);
         int status;
         CHECK(kill(child, SIGKILL) == 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status));
-        shared[0] += shm_unlink("/vllm_killed") == 0;
-        make_and_remove("/vllm_killed", 4096);
+        shared[0] += shm_unlink("/ucx_shm_posix_killed") == 0;
+        make_and_remove("/ucx_shm_posix_killed", 4096);
     }
     printf("%ld\n", shared[0]);
 }
@@ -80,7 +80,7 @@ static void kill_creators(long rounds) {
 static void grow(long rounds) {
     for (int round = 0; round < rounds; round++) {
         pid_t children[WORKERS];
-        int fd = shm_open("/vllm_grown", O_CREAT | O_EXCL | O_RDWR, 0600);
+        int fd = shm_open("/ucx_shm_posix_grown", O_CREAT | O_EXCL | O_RDWR, 0600);
         long least = 9 * MIB + 17, words = least / sizeof(long), *at;
         CHECK(fd >= 0 && (round % 2 || ftruncate(fd, least) == 0));
         CHECK((at = mmap(NULL, least, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) != MAP_FAILED);
@@ -94,7 +94,7 @@ static void grow(long rounds) {
         for (int worker = 0; worker < WORKERS; worker++) finish(children[worker]);
         for (long word = 0; word < words; word++) CHECK(at[word] == word + round);
         CHECK(lseek(fd, 0, SEEK_END) == least + (WORKERS - 1) * 3 * MIB);
-        CHECK(shm_unlink("/vllm_grown") == 0 && munmap(at, least) == 0 && close(fd) == 0);
+        CHECK(shm_unlink("/ucx_shm_posix_grown") == 0 && munmap(at, least) == 0 && close(fd) == 0);
     }
     puts("OK");
 }
