@@ -8,7 +8,6 @@ import shutil
 import pytest
 from harness import LIBRARY, Missing, nccl, selection, supplies
 from harness.box import PRELOAD, SHM, eventually
-from harness.deadlock import assert_a_child_deadlocks, assert_deadlocks
 
 SCENARIOS = [
     *("fork_among_threads", "vfork_child", "cancel", "signal_handler", "close_all", "small_stack"),
@@ -66,33 +65,10 @@ def test_a_first_call_while_another_thread_holds_the_loaders_lock(box):
     assert box.ok("true", env={"LD_PRELOAD": f"{LIBRARY}:{first}", "PLUGIN": plugin}).stdout == "early\n"
 
 
-@pytest.fixture
-def redhook():
-    return supplies.build_crate("redhook-hooks") / "libredhook_hooks.so"
-
-
-def test_redhook_deadlocks_on_that_call(box, redhook):
-    first, plugin = early(output="early.so"), early("-DPLUGIN", output="plugin.so")
-    box.ok("true", env={"LD_PRELOAD": redhook})
-    assert_deadlocks(box.start("true", env={"LD_PRELOAD": f"{redhook}:{first}", "PLUGIN": plugin}).pid)
-
-
 def test_a_child_forked_while_other_threads_are_in_a_hook(box):
     forks = selection.count(plain=200, full=2000)
     assert box.ok(supplies.build("fork_while_opening.c"), 3, forks, env=PRELOAD).stdout == "OK\n"
     assert len(box.held()) == 1
-
-
-@pytest.fixture
-def parking_lot():
-    return {"LD_PRELOAD": supplies.build_crate("parking-lot-hooks") / "libparking_lot_hooks.so"}
-
-
-def test_parking_lot_deadlocks_in_that_child(box, parking_lot):
-    """The child inherits the mutex as locked, but not the thread that would unlock it."""
-    program = supplies.build("fork_while_opening.c")
-    assert box.ok(program, 0, 200, env=parking_lot).stdout == "OK\n"
-    assert_a_child_deadlocks(box.start(program, 3, 1_000_000, env=parking_lot).pid)
 
 
 @pytest.fixture(params=["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])

@@ -151,7 +151,7 @@ class Box:
         return subprocess.Popen([str(word) for word in command], env=variables, preexec_fn=drop_capabilities, **more)
 
     def run(self, *command: object, timeout: float = 180, **options: Any) -> "subprocess.CompletedProcess[str]":
-        """Runs a command to its end. A timeout fails the test; for an expected hang, see `deadlock.py`."""
+        """Runs a command to its end. A timeout fails the test."""
         with (
             tempfile.TemporaryFile("w+", errors="replace") as out,
             tempfile.TemporaryFile("w+", errors="replace") as err,
