@@ -1,17 +1,15 @@
 """The one library serves programs that are linked to musl, with no setting."""
 
-import os
 import re
 import signal
 from pathlib import Path
 
 import pytest
-from harness import COMMAND, LIBRARY, ROOT, musl, sandbox, supplies
+from harness import COMMAND, LIBRARY, musl, stand_in, supplies
 from harness.box import PRELOAD, SHM, warnings
 from harness.roots import ENTRYPOINT, Root, bind
 
 EVERYTHING = {**PRELOAD, "SHMSPILL_NAMES": "**"}
-STAND_IN = Path("/tmp/.shmspill-shm")
 
 
 @pytest.fixture(scope="module", params=musl.VERSIONS)
@@ -100,31 +98,16 @@ def test_semaphores_keep_to_posix(box, program, env, name):
     box.assert_nothing_remains()
 
 
-def cover_tmp(keep):
-    """Gives this test a /tmp of its own, and so a stand-in folder of its own."""
-    shared = os.open("/tmp", os.O_RDONLY)
-    sandbox.mount("tmp", "/tmp", "tmpfs", options="mode=1777")
-    for path in (path for path in keep if path.is_relative_to("/tmp")):
-        bind(Path(f"/proc/self/fd/{shared}", path.relative_to("/tmp")), path)
-
-
-@pytest.mark.parametrize("shm", ["missing", "read-only"])
-def test_without_a_usable_dev_shm(box, program, with_glibc, shm):
-    if shm == "missing":
-        (dev := box.tmp / "dev").mkdir()
-        bind(Path("/dev/null"), dev / "null")
-        bind(dev, Path("/dev"))
-    else:
-        box.shm("64m", sandbox.READ_ONLY)
-    cover_tmp(keep=[box.tmp, ROOT, supplies.cache()])
-
+@pytest.mark.parametrize("lack", stand_in.LACKS)
+def test_without_a_usable_dev_shm(box, program, with_glibc, lack):
+    stand_in.without_shm(box, lack)
     for scenario in "semaphores", "by_ftruncate":
         assert re.search("No such file|Read-only", box.fails(program, scenario))
         quietly(box, program, scenario)
-    assert os.listdir(STAND_IN) == ["frames"]
+    assert stand_in.names() == ["frames"]
     quietly(box, with_glibc, "check")
     quietly(box, program, "consume")
-    assert os.listdir(STAND_IN) == []
+    assert stand_in.names() == []
 
 
 def test_shmspill_run_gives_it_the_library(box, program):
