@@ -41,14 +41,16 @@ def reference(job, size, transport="SHM"):
     return Reference(job, size, *in_box(run))
 
 
-def assert_rescued(box, reference, backing):
+def assert_matches_reference(box, reference, backing):
     box.shm(f"{reference.small}m")
     spilled = reference.job.run(box, {**box.backing(backing), "SHMSPILL_LOG": "info"}, size=reference.size)
     assert spilled.passed, spilled
     assert spilled.results == reference.native.results
     assert spilled.transports == reference.native.transports and "spilled to" in spilled.log
-    large = nccl.places_of_large(spilled.log)
-    assert backing in large and "native" not in large
+    found = nccl.bytes_by_place(spilled.log)
+    assert found[backing] and found["native"] <= nccl.usable(reference.small * MIB), found
+    # A smaller /dev/shm may have no room for a single segment.
+    assert found["native"] > 2 * MIB or reference.small < 64, found
     box.assert_nothing_remains()
 
 
@@ -67,7 +69,7 @@ def one_host(request):
 
 @pytest.mark.parametrize("backing", BACKINGS)
 def test_collectives_match_a_large_shm_bit_for_bit(box, one_host, backing):
-    assert_rescued(box, one_host, backing)
+    assert_matches_reference(box, one_host, backing)
 
 
 @pytest.fixture
@@ -78,7 +80,7 @@ def under_mpiexec():
 @pytest.mark.gpu_quick
 def test_four_ranks_under_mpiexec(box, under_mpiexec):
     assert under_mpiexec.small == 64
-    assert_rescued(box, under_mpiexec, "memfd")
+    assert_matches_reference(box, under_mpiexec, "memfd")
 
 
 @pytest.fixture(params=["2.18.3", "2.28.9"])
@@ -87,7 +89,7 @@ def many_hosts(request):
 
 
 def test_the_multi_node_path_on_unmodified_nccl(box, many_hosts):
-    assert_rescued(box, many_hosts, "memfd")
+    assert_matches_reference(box, many_hosts, "memfd")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import LIBRARY, Missing, gpu, nccl
+from harness import LIBRARY, MIB, Missing, gpu, nccl
 
 pytestmark = pytest.mark.xdist_group("gpu")
 
@@ -50,6 +50,9 @@ def test_ddp_with_loader_workers_has_the_losses_and_weights_of_a_large_shm(box, 
     spilled = train(box, python, job, "64m", LIBRARY)
     assert spilled.passed, spilled
     assert spilled.results == native.results
-    assert spilled.transports == {"SHM"} and nccl.places_of_large(spilled.log) == {"memfd"}
+    assert spilled.transports == {"SHM"}
+    # The job reports only NCCL's segments that stayed in /dev/shm. The log has the others.
+    assert 0 < nccl.bytes_by_place(spilled.log)["native"] <= nccl.usable(64 * MIB)
+    assert re.search("nccl-.* spilled to memfd", spilled.log)
     assert re.search("torch_.* spilled to memfd", spilled.log)
     box.assert_nothing_remains()

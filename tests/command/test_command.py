@@ -12,7 +12,7 @@ def test_run_rescues_nccl(box, release):
     assert "No space left on device" in box.fails(*release.command())
     box.shm("64m")
     done = box.ok(COMMAND, "run", "--dir", box.folder(), "--", *release.command())
-    assert nccl.places(done.stdout) == {"tmpfs": 16}
+    nccl.assert_split(done.stdout, "tmpfs")
 
 
 def test_run_keeps_what_is_preloaded_and_adds_itself_once(box):

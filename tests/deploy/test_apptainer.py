@@ -45,7 +45,7 @@ def test_nccl_is_rescued(box, apptainer, options):
     bare = apptainer.run(options, *docker.NCCL, 4, 4)
     for left_by_the_failure in SHM.glob("nccl-*"):
         left_by_the_failure.unlink()
-    docker.assert_rescued(bare, apptainer.run((*options, *apptainer.recipe()), *docker.NCCL, 4, 4))
+    nccl.assert_fails_then_splits(bare, apptainer.run((*options, *apptainer.recipe()), *docker.NCCL, 4, 4))
     box.assert_nothing_remains()
 
 

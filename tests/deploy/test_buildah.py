@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import COMMAND, ROOT, docker, supplies
+from harness import COMMAND, ROOT, docker, nccl, supplies
 from harness.buildah import DEBIAN, Buildah
 from harness.roots import COPY
 from harness.sources import repository
@@ -65,7 +65,7 @@ def test_the_manuals_dockerfile_builds_from_the_repositorys_address_and_rescues_
     built = buildah.build(docker.manuals_dockerfile(RUST, DEBIAN), ENABLED, f"--build-arg=url=file://{source}", *mounts)
     assert built.returncode == 0, built.stdout[-4000:]
     options = *job, "--user=1234:1234"
-    docker.assert_rescued(
+    nccl.assert_fails_then_splits(
         *(buildah.run(image, options, "env", "-i", *docker.NCCL, 4, 4) for image in (DEBIAN, ENABLED))
     )
 

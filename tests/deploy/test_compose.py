@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 import yaml
-from harness import ROOT, docker, supplies
+from harness import ROOT, docker, nccl, supplies
 from harness.docker import NCCL, call
 
 pytestmark = pytest.mark.outside
@@ -25,4 +25,4 @@ def test_the_compose_override(containers, tmp_path):
     bare = run()
     shutil.copy(DEPLOY / "compose.override.yaml", tmp_path)
     shutil.copy(docker.library(), tmp_path / "libshmspill.so")
-    docker.assert_rescued(bare, run())
+    nccl.assert_fails_then_splits(bare, run())

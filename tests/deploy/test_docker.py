@@ -17,7 +17,7 @@ LOCKED_DOWN = "--user", "1234:1234", "--read-only", "--cap-drop", "ALL", "--secu
 @pytest.mark.parametrize("under", [(), ("sh", "-c", '"$@"; exit', "-")], ids=["as PID 1", "under a shell"])
 def test_one_mounted_file_and_one_variable(containers, options, under):
     runs = (containers.run((*options, *more), *under, *NCCL, 4, 4) for more in ((), docker.preload()))
-    docker.assert_rescued(*runs)
+    nccl.assert_fails_then_splits(*runs)
 
 
 def test_the_process_that_spills_is_pid_1(containers):
@@ -28,7 +28,7 @@ def test_the_process_that_spills_is_pid_1(containers):
 
 def test_from_docker_exec(containers):
     names = (containers.start(options, "sleep", "inf") for options in ((), docker.preload()))
-    docker.assert_rescued(*(call("exec", name, *NCCL, 4, 4, check=False) for name in names))
+    nccl.assert_fails_then_splits(*(call("exec", name, *NCCL, 4, 4, check=False) for name in names))
 
 
 def pod(containers):
@@ -45,9 +45,12 @@ def test_ranks_in_two_containers_of_one_pod_attach_to_each_other(containers):
     bare = start(pod(containers), 0)
     assert call("wait", bare).stdout != "0\n" and "No space left on device" in call("logs", bare).stdout
     options = *pod(containers), *docker.preload()
-    for name in [start(options, 0), start(options, 2)]:
+    names = start(options, 0), start(options, 2)
+    for name in names:
         assert call("wait", name).stdout == "0\n", call("logs", name).stdout
-        assert nccl.places(call("logs", name).stdout) == {"memfd": 8}
+    logs = [call("logs", name).stdout for name in names]
+    nccl.assert_split("".join(logs))
+    assert [nccl.places(log).total() for log in logs] == [8, 8]
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
@@ -67,7 +70,9 @@ def test_a_container_killed_and_restarted_on_a_surviving_shm(containers, backing
     assert call("wait", bare).stdout != "0\n" and "No space left on device" in call("logs", bare).stdout
 
     folder = ("-e", "SHMSPILL_DIR=/spill") * (backing == "tmpfs")
-    name = containers.start((*pod(containers), *docker.preload(), *folder), *command)
+    # The segments fit at first, and those that stay in /dev/shm are left behind, as they are without the library.
+    spill_all = "-e", "SHMSPILL_MIN_FREE=1G"
+    name = containers.start((*pod(containers), *docker.preload(), *folder, *spill_all), *command)
     for starts in range(1, restarts + 1):
         restart(name, starts)
     assert eventually(lambda: call("logs", name).stdout == "created\n" * (restarts + 1)), call("logs", name).stdout
@@ -94,4 +99,5 @@ def test_a_container_full_of_page_cache_is_not_refused(containers):
     finally:
         shutil.rmtree(data)
     assert int(done.stdout.split()[0]) > 250 * MIB
-    assert done.returncode == 0 and nccl.places(done.stdout) == {"memfd": 16}, done.stdout
+    assert done.returncode == 0, done.stdout
+    nccl.assert_split(done.stdout)

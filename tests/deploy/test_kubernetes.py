@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from harness import docker, kubernetes
+from harness import kubernetes, nccl
 from harness.docker import NCCL
 from harness.kubernetes import job
 from harness.manifests import COMPONENT, WORKLOADS, assert_preloaded, pods_of, policy, render
@@ -46,15 +46,15 @@ def test_nccl_is_rescued_in_a_pod_and_a_sidecar_sees_the_same_files(box, node, r
     node.apply(job("bare", NCCL_JOB), *rendered_jobs)
     bare = node.finish("bare")["train"]
 
-    def assert_rescued(way):
-        docker.assert_rescued(bare, node.finish(way)["train"])
+    def check_jobs_of(way):
+        nccl.assert_fails_then_splits(bare, node.finish(way)["train"])
         sharing = node.finish(f"{way}-sharing")
         assert sharing["writer"].returncode == 0 and sharing["reader"].stdout == f"regular file {100 << 20}\n"
 
-    assert_rescued("component")
+    check_jobs_of("component")
     node.enable_policy()
     node.apply(job("policy", NCCL_JOB), job("policy-sharing", *SHARING_JOB))
-    assert_rescued("policy")
+    check_jobs_of("policy")
 
 
 @pytest.mark.outside

@@ -24,7 +24,7 @@ def without_and_with_the_layer(containers, options, *command):
 
 def test_docker_with_no_ipc(containers):
     runs = without_and_with_the_layer(containers, (), "parallel.py", "forkserver", *MULTIPROCESSING)
-    stand_in.assert_rescued(*runs, "missing")
+    stand_in.assert_tasks_need_the_library(*runs, "missing")
 
 
 def like_lambda(folder, is_refusing):
@@ -57,6 +57,6 @@ def test_the_runtime_client_of_aws_runs_a_handler(containers, tmp_path, is_refus
         "fallocate": not is_refusing,
     }
     assert layered[0] == bare[0]
-    stand_in.assert_rescued(bare[1]["response"], layered[1]["response"], "missing")
+    stand_in.assert_tasks_need_the_library(bare[1]["response"], layered[1]["response"], "missing")
     assert [answer["error"]["errorType"] for answer in bare[2:]] == ["FileNotFoundError"] * 2
     assert layered[2:] == [{"response": [1, 2]}, {"response": [3, 4]}]

@@ -97,14 +97,14 @@ def test_each_way_of_installing_rescues_real_nccl(box, way, prefix, release):
     command, python = prefix / "bin/shmspill", prefix / "bin/python"
     assert "No space left on device" in box.fails(*release.command())
     box.shm("64m")
-    assert nccl.places(box.ok(command, "run", "--", *release.command()).stdout) == {"memfd": 16}
+    nccl.assert_split(box.ok(command, "run", "--", *release.command()).stdout)
     path = Path(box.ok(command, "path").stdout.strip())
     assert path.is_file() and not path.is_relative_to(ROOT)
     box.ok(command, "doctor")
     if way != "cargo install":
         assert path == prefix / "lib/libshmspill.so"
         script = "import shmspill, subprocess, sys; shmspill.activate(); subprocess.run(sys.argv[1:], check=True)"
-        assert nccl.places(box.ok(python, "-c", script, *release.command()).stdout) == {"memfd": 16}
+        nccl.assert_split(box.ok(python, "-c", script, *release.command()).stdout)
         assert box.ok(python, "-m", "shmspill", "path").stdout == f"{path}\n"
 
 

@@ -40,7 +40,8 @@ def test_nccl_is_rescued_under_srun_and_sbatch(box, slurm, release):
         for left_by_the_failure in SHM.glob("nccl-*"):
             left_by_the_failure.unlink()
         spilled = submit(*RUN, *job)
-        assert spilled.returncode == 0 and nccl.places(spilled.stdout) == {"memfd": 16}, spilled
+        assert spilled.returncode == 0, spilled
+        nccl.assert_split(spilled.stdout)
         assert not box.leftovers()
 
 

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from harness import Missing, docker, supplies
+from harness import Missing, docker, nccl, supplies
 from harness.box import eventually
 from harness.docker import NCCL, call
 from harness.roots import COPY, ENTRYPOINT, FOLDER, ship
@@ -40,7 +40,7 @@ def wait_until_ready(name, starts=1):
 
 def test_the_entrypoint_rescues_nccl_and_passes_on_every_variable(containers, folder):
     options = *mounting(folder), "--entrypoint", ENTRYPOINT
-    docker.assert_rescued(containers.run((), *NCCL, 4, 4), containers.run(options, *NCCL, 4, 4))
+    nccl.assert_fails_then_splits(containers.run((), *NCCL, 4, 4), containers.run(options, *NCCL, 4, 4))
     variables = "-e", "LD_PRELOAD=libm.so.6", "-e", "discovery.type=single-node"
     kept = containers.run((*options, *variables), "printenv", "LD_PRELOAD", "discovery.type")
     assert kept.stdout == "libm.so.6\nsingle-node\n"

@@ -83,7 +83,7 @@ def allocator(request):
 def test_with_another_allocator_preloaded(box, host, release, allocator, order):
     env = {"LD_PRELOAD": ":".join([allocator, str(LIBRARY)][::order])}
     assert box.ok(host, "fork_among_threads", env=env).stdout == "OK\n"
-    assert nccl.places(box.ok(*release.command(), env=env).stdout) == {"memfd": 16}
+    nccl.assert_split(box.ok(*release.command(), env=env).stdout)
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])

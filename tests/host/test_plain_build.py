@@ -31,5 +31,6 @@ def test_it_rescues_real_nccl_on_old_glibc(box, job_on_old_glibc):
     assert "failed to extend" in box.fails(*job_on_old_glibc)
     box.shm("64m")
     done = box.ok(*job_on_old_glibc, env=PRELOAD)
-    assert nccl.places(done.stdout) == {"memfd": 16} and done.stderr == ""
+    nccl.assert_split(done.stdout)
+    assert done.stderr == ""
     box.assert_nothing_remains()

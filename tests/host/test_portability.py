@@ -37,7 +37,7 @@ def test_nccl_loaded_late_on_old_glibc(box, old, late):
     loader = *old.loader[:2], ":".join(map(str, (old.loader[2], *release.env.values())))
     assert re.search("No space left|failed to extend|Bus error", box.fails(*loader, program, release.library, 4, 4))
     box.shm("64m")
-    assert nccl.places(box.ok(*loader, program, release.library, 4, 4, env=old.env).stdout) == {"memfd": 16}
+    nccl.assert_split(box.ok(*loader, program, release.library, 4, 4, env=old.env).stdout)
     (keeper,) = box.keepers()
     assert str(old.loader[0].parent) in Path(f"/proc/{keeper}/maps").read_text()
     box.assert_nothing_remains()

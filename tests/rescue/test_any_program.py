@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import MIB, PROGRAMS, supplies
 from harness.box import MPI_WITHOUT_SSH, PRELOAD, SHM, warnings
-from harness.rescue import rescued
+from harness.rescue import bare_then_preloaded
 
 SHARING = PROGRAMS / "python_sharing.py"
 SIGBUS = -7
@@ -51,13 +51,13 @@ def test_a_boost_interprocess_vector(box, boost_vector):
 
 
 def test_a_multiprocessing_array_with_tmpdir_in_shm(box):
-    assert rescued(box, sys.executable, SHARING, "arrays", 200, env={"TMPDIR": SHM}).startswith("/memfd:")
+    assert bare_then_preloaded(box, sys.executable, SHARING, "arrays", 200, env={"TMPDIR": SHM}).startswith("/memfd:")
 
 
 @pytest.mark.parametrize("supplied", ["paddle"], indirect=True)
 def test_the_paddle_dataloader(box, supplied):
     command = supplied / "bin/python", PROGRAMS / "paddle_loader.py"
-    assert rescued(box, *command, failure="Unexpected BUS error") == "OK\n"
+    assert bare_then_preloaded(box, *command, failure="Unexpected BUS error") == "OK\n"
 
 
 @pytest.mark.parametrize("supplied", ["deepspeed"], indirect=True)
@@ -85,7 +85,7 @@ def intel_mpi():
 
 def test_an_intel_mpi_shared_window(box, intel_mpi):
     # One machine needs no network fabric, so libfabric is not installed.
-    assert rescued(box, *intel_mpi, env={"I_MPI_FABRICS": "shm"}) == "OK 128\n"
+    assert bare_then_preloaded(box, *intel_mpi, env={"I_MPI_FABRICS": "shm"}) == "OK 128\n"
 
 
 @pytest.fixture(params=[4, 5], ids="Open MPI {}".format)

@@ -24,7 +24,8 @@ def jobs(tmp_path_factory):
 @pytest.mark.parametrize("job", ["fits", "full-of-cache"])
 def test_nccl_is_rescued_within_the_limit(jobs, job):
     assert "failed to extend /dev/shm/nccl-" in jobs["bare"] and "status 0" not in jobs["bare"], jobs["bare"]
-    assert jobs[job].endswith("status 0\noom_kill 0\n") and nccl.places(jobs[job]) == {"memfd": 16}, jobs[job]
+    assert jobs[job].endswith("status 0\noom_kill 0\n"), jobs[job]
+    nccl.assert_split(jobs[job])
 
 
 def test_the_page_cache_had_filled_the_limit(jobs):

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 from harness import PROGRAMS, nccl, supplies
-from harness.box import PRELOAD, warnings
+from harness.box import PRELOAD
 from harness.gvisor import Gvisor
-from harness.rescue import printed_settings
+from harness.rescue import assert_rescued, printed_settings
 
 NO_ROOM = "No space left on device|[Bb]us error"
 
@@ -22,23 +22,20 @@ def python():
     return supplies.fetch("torch") / "bin/python"
 
 
-def rescued(box, gvisor, *command, said=()):
-    bare = gvisor.run(box, *command)
-    assert bare.returncode != 0 and re.search(NO_ROOM, bare.stdout), bare.stdout
-    done = gvisor.run(box, *command, env=PRELOAD)
-    assert done.returncode == 0 and done.stdout.endswith("OK\n"), done.stdout
-    assert [line.split(": ")[1] for line in warnings(done.stdout)] == list(said), done.stdout
-    return done.stdout
+def both_ways(box, gvisor, *command, said=()):
+    output = assert_rescued(*(gvisor.run(box, *command, env=env) for env in ({}, PRELOAD)), NO_ROOM, said)
+    assert output.endswith("OK\n"), output
+    return output
 
 
 def test_nccl(box, gvisor, release):
-    assert nccl.places(rescued(box, gvisor, *release.command())) == {"memfd": 16}
+    nccl.assert_split(both_ways(box, gvisor, *release.command()))
 
 
 def test_dataloader(box, gvisor, python):
     """Only the default strategy: with `file_system`, torch_shm_manager aborts there however much room it has."""
     # With or without the library, OpenMP aborts on the processors that this gVisor describes.
-    rescued(
+    both_ways(
         box, gvisor, "env", "KMP_TOPOLOGY_METHOD=flat", python, PROGRAMS / "loader.py", "file_descriptor", "batches"
     )
 
@@ -50,7 +47,7 @@ def hand_over(name):
 
 
 def test_python_shared_memory(box, gvisor):
-    rescued(box, gvisor, *hand_over(""))
+    both_ways(box, gvisor, *hand_over(""))
 
 
 def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
@@ -63,4 +60,4 @@ def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
 @pytest.mark.parametrize("case", ["two_users", "one_keeper", "dead_rank", "full_queue", "killed_keeper"])
 def test_keepers_live_and_die_as_on_linux(box, gvisor, case):
     said = ["/dev/shm/psm_a is gone"] if case == "killed_keeper" else []
-    rescued(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", case, said=said)
+    both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", case, said=said)

@@ -26,7 +26,8 @@ def test_nccl_is_rescued(box, release, level):
     assert "failed to extend" in box.fails(*release.command())
     box.shm("64m")
     done = box.ok(*release.command(), env=PRELOAD)
-    assert nccl.places(done.stdout) == {"memfd": 16} and warnings(done.stderr) == []
+    nccl.assert_split(done.stdout)
+    assert warnings(done.stderr) == []
 
 
 @pytest.mark.parametrize("name", ["ucx_shm_posix_a", "frames"], ids=["as it is made", "by a move"])

@@ -1,7 +1,7 @@
 """NVIDIA's own binaries make and attach their segments."""
 
 import pytest
-from harness import nccl
+from harness import MIB, nccl
 from harness.box import BACKINGS, PRELOAD, SHM, warnings
 
 # How each of NCCL's three ways of making a segment ends at 64 MB.
@@ -28,7 +28,7 @@ class Job:
         done = box.ok(*self.release.command(ranks, segments), env={**self.release.env, **env}, **options)
         assert done.stdout.endswith("OK\n")
         assert warnings(done.stderr) == []
-        return nccl.places(done.stdout)
+        return done.stdout
 
 
 @pytest.fixture(params=FAILURES, scope="module")
@@ -40,7 +40,7 @@ def job(request):
 def test_each_release_is_rescued_on_each_backing(box, job, backing):
     env = box.backing(backing)
     job.fails(box)
-    assert job.passes(box, env) == {backing: 16}
+    nccl.assert_split(job.passes(box, env), backing)
     box.assert_nothing_remains()
 
 
@@ -49,7 +49,7 @@ def test_a_full_shm_is_rescued_for_an_ordinary_user(box, job, backing):
     env = box.backing(backing)
     box.fill()
     job.fails(box, user=1234)
-    assert job.passes(box, env, user=1234) == {backing: 16}
+    assert nccl.places(job.passes(box, env, user=1234)) == {backing: 16}
     box.assert_nothing_remains()
 
 
@@ -57,20 +57,20 @@ def test_a_full_shm_is_rescued_for_an_ordinary_user(box, job, backing):
 def test_sixteen_ranks(box, job, backing):
     env = box.backing(backing)
     job.fails(box, 16)
-    assert job.passes(box, env, 16) == {backing: 64}
+    nccl.assert_split(job.passes(box, env, 16), backing, 64)
     box.assert_nothing_remains()
 
 
-@pytest.mark.parametrize("min_free", ["1G", "0"], ids=["under 1 GiB free", "full"])
+@pytest.mark.parametrize("min_free", ["1G", "auto"], ids=["under 1 GiB free", "full"])
 def test_a_larger_shm_overflows_partway(box, job, min_free):
     box.shm("1126m")
     job.fails(box, 16, 8)
-    places = job.passes(box, {**PRELOAD, "SHMSPILL_MIN_FREE": min_free}, 16, 8)
-    assert set(places) == {"native", "memfd"} and places.total() == 128
+    output = job.passes(box, {**PRELOAD, "SHMSPILL_MIN_FREE": min_free}, 16, 8)
+    nccl.assert_split(output, total=128, shm=1126 * MIB)
     box.assert_nothing_remains()
 
 
 def test_an_ample_shm_gets_plain_files_and_no_keeper(box, job):
     box.shm("8g")
-    assert job.passes(box, PRELOAD) == {"native": 16}
+    assert nccl.places(job.passes(box, PRELOAD)) == {"native": 16}
     assert box.leftovers() == []

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import MIB, PROGRAMS, Missing, supplies
 from harness.box import MPI_WITHOUT_SSH, PRELOAD, SHM, backing_of, eventually, warnings
-from harness.rescue import NO_ROOM, assert_doctor_blames_room, rescued
+from harness.rescue import NO_ROOM, assert_doctor_blames_room, bare_then_preloaded
 
 SHARING = PROGRAMS / "python_sharing.py"
 
@@ -20,18 +20,18 @@ def python():
 
 @pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
 def test_dataloader(box, python, strategy):
-    assert rescued(box, python, PROGRAMS / "loader.py", strategy, "batches") == "OK\n"
+    assert bare_then_preloaded(box, python, PROGRAMS / "loader.py", strategy, "batches") == "OK\n"
 
 
 def test_a_tensor_outlives_its_producer(box, python):
-    assert rescued(box, python, PROGRAMS / "loader.py", "file_system", "orphan") == "OK\n"
+    assert bare_then_preloaded(box, python, PROGRAMS / "loader.py", "file_system", "orphan") == "OK\n"
 
 
 @pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
 def test_memory_and_descriptors_stay_flat_over_2000_batches(box, python, strategy):
     # Otherwise malloc keeps a varying number of freed tensors, which would drown a real leak.
     env = {"MALLOC_MMAP_THRESHOLD_": MIB}
-    output = rescued(box, python, PROGRAMS / "loader.py", strategy, "soak", env=env, timeout=600)
+    output = bare_then_preloaded(box, python, PROGRAMS / "loader.py", strategy, "soak", env=env, timeout=600)
     early, late = ([int(word) for word in line.split()[1:]] for line in output.splitlines()[:2])
     descriptors, private, segments, shared = (after - before for before, after in zip(early, late, strict=True))
     print(f"growth: {descriptors} descriptors, {private} KiB private, {segments} segments of {shared} KiB")
@@ -81,7 +81,9 @@ def test_multiprocessing_arrays_that_fit_one_at_a_time_all_stay_in_memory(box):
 
 @pytest.mark.parametrize("shm, size", [("64m", 100), ("1100m", 1200)])
 def test_joblib_pointed_at_shm(box, python, shm, size):
-    assert "memfd" in rescued(box, python, SHARING, "joblib", size, env={"JOBLIB_TEMP_FOLDER": SHM}, shm=shm)
+    assert "memfd" in bare_then_preloaded(
+        box, python, SHARING, "joblib", size, env={"JOBLIB_TEMP_FOLDER": SHM}, shm=shm
+    )
 
 
 @pytest.fixture(params=["Open MPI 4", "Open MPI 5", "MPICH"])
@@ -98,7 +100,7 @@ def mpi(request):
 
 def test_an_mpi_shared_window(box, mpi):
     failure = f"{NO_ROOM}|[Ss]pace [Aa]vailable"
-    assert "OK 128\n" in rescued(box, *mpi, failure=failure, env=MPI_WITHOUT_SSH)
+    assert "OK 128\n" in bare_then_preloaded(box, *mpi, failure=failure, env=MPI_WITHOUT_SSH)
 
 
 @pytest.fixture
@@ -146,7 +148,7 @@ def vllm():
 @pytest.mark.parametrize("shm, task", [("64m", "queue"), ("64m", "offload 128"), ("1100m", "offload 1200")])
 def test_vllm(box, vllm, shm, task):
     command = vllm, PROGRAMS / "vllm_sharing.py", *task.split()
-    assert "OK\n" in rescued(box, *command, failure="Insufficient space in /dev/shm", shm=shm)
+    assert "OK\n" in bare_then_preloaded(box, *command, failure="Insufficient space in /dev/shm", shm=shm)
 
 
 @pytest.fixture
@@ -165,7 +167,7 @@ def supplied(request):
     ids=["SGLang", "DALI", "Triton"],
 )
 def test_servers_and_loaders(box, supplied, program, failure):
-    assert rescued(box, supplied / "python", PROGRAMS / program, failure=failure) == "OK\n"
+    assert bare_then_preloaded(box, supplied / "python", PROGRAMS / program, failure=failure) == "OK\n"
 
 
 @pytest.mark.parametrize("supplied", ["ucx"], indirect=True)

@@ -9,11 +9,11 @@ from harness.box import PRELOAD, eventually, warnings
 from harness.stand_in import LACKS, MULTIPROCESSING
 
 
-def assert_rescued(box, lack, python, method, *tasks):
+def compare_runs(box, lack, python, method, *tasks):
     stand_in.without_shm(box, lack)
     command = python, PROGRAMS / "parallel.py", method, *tasks
     bare, preloaded = (box.ok(*command, env=env) for env in ({}, PRELOAD))
-    stand_in.assert_rescued(json.loads(bare.stdout), json.loads(preloaded.stdout), lack)
+    stand_in.assert_tasks_need_the_library(json.loads(bare.stdout), json.loads(preloaded.stdout), lack)
     assert warnings(preloaded.stderr) == [] and box.keepers() == []
     # OpenMP leaves a small file of its own for each process that ends by `_exit`.
     assert eventually(lambda: all(name.startswith("__KMP_") for name in stand_in.names())), stand_in.names()
@@ -32,22 +32,22 @@ def debian():
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("lack", LACKS)
 def test_multiprocessing(box, lack, method):
-    assert_rescued(box, lack, sys.executable, method, *MULTIPROCESSING)
+    compare_runs(box, lack, sys.executable, method, *MULTIPROCESSING)
 
 
 @pytest.mark.parametrize("lack", LACKS)
 def test_multiprocessing_in_debians_python(box, lack, debian):
-    assert_rescued(box, lack, debian, "fork", *MULTIPROCESSING)
+    compare_runs(box, lack, debian, "fork", *MULTIPROCESSING)
 
 
 @pytest.mark.parametrize("lack", LACKS)
 def test_multiprocessing_and_joblib_in_upstream_python(box, lack, upstream):
-    assert_rescued(box, lack, upstream, "fork", *MULTIPROCESSING, "joblib")
+    compare_runs(box, lack, upstream, "fork", *MULTIPROCESSING, "joblib")
 
 
 @pytest.mark.parametrize("lack", LACKS)
 def test_a_data_loader_with_workers(box, lack, upstream):
-    assert_rescued(box, lack, upstream, "fork", "loader")
+    compare_runs(box, lack, upstream, "fork", "loader")
 
 
 @pytest.mark.parametrize("lack", LACKS)

@@ -88,8 +88,3 @@ class Containers:
     def remove(self) -> None:
         for name in reversed(self.names):
             call("rm", "--force", "--volumes", name, check=False)
-
-
-def assert_rescued(bare: "subprocess.CompletedProcess[str]", spilled: "subprocess.CompletedProcess[str]") -> None:
-    assert bare.returncode != 0 and "No space left on device" in bare.stdout, bare.stdout
-    assert spilled.returncode == 0 and nccl.places(spilled.stdout) == {"memfd": 16}, spilled.stdout

@@ -8,8 +8,11 @@ from pathlib import Path
 
 from . import MIB, NEWEST_NCCL, locks, supplies
 from .box import backing_of
+from .rescue import Run, assert_rescued
 
 NEWEST = NEWEST_NCCL
+# The pages of one segment of programs/nccl_segments.c.
+SEGMENT = 9_641_984
 
 
 @dataclass
@@ -47,6 +50,29 @@ def places(output: str) -> Counter[str]:
     return Counter(backing_of(path) for path in re.findall(r"^mapped (.*)$", output, re.MULTILINE))
 
 
-def places_of_large(output: str) -> set[str]:
-    """The backings of the segments of over 2 MiB that a GPU job reported. Smaller ones may stay in /dev/shm."""
-    return {backing_of(path) for size, path in re.findall(r"segment (\d+) (/\S+)", output) if int(size) > 2 * MIB}
+def usable(shm: int) -> int:
+    """What segments may take of a /dev/shm of so many bytes. The rest is the reserve for semaphores."""
+    return shm - min(shm // 16, 16 * MIB)
+
+
+def assert_split(output: str, backing: str = "memfd", total: int = 16, shm: int = 64 * MIB) -> None:
+    """Every segment is accounted for: some stayed, without taking the reserve, and the rest are on the backing.
+
+    How many stay is not fixed, since two ranks that race for the last room may both give it up.
+    """
+    found = places(output)
+    assert set(found) == {"native", backing} and found.total() == total, output
+    assert found["native"] * SEGMENT <= usable(shm), output
+
+
+def assert_fails_then_splits(bare: Run, preloaded: Run) -> None:
+    """Judges the usual job, of 4 ranks with 4 segments each, at 64 MB."""
+    assert_split(assert_rescued(bare, preloaded, "No space left on device"))
+
+
+def bytes_by_place(output: str) -> Counter[str]:
+    """How much of the segments that a GPU job reported is on each backing. Each is counted once."""
+    found: Counter[str] = Counter()
+    for size, path in set(re.findall(r"segment (\d+) (/\S+)", output)):
+        found[backing_of(path)] += int(size)
+    return found

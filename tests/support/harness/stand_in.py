@@ -52,7 +52,7 @@ def names() -> list[str]:
     return sorted(os.listdir(FOLDER))
 
 
-def assert_rescued(bare: dict[str, str], preloaded: dict[str, str], lack: str) -> None:
+def assert_tasks_need_the_library(bare: dict[str, str], preloaded: dict[str, str], lack: str) -> None:
     """Judges what programs/parallel.py said without the library, and with it."""
     error = os.strerror(errno.EROFS if lack == "read-only" else errno.ENOENT)
     assert bare and all(("serially" if task == "joblib" else error) in said for task, said in bare.items()), bare

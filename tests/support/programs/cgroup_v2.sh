@@ -35,10 +35,11 @@ job own-namespace sh -ec "
     unshare -C sh -ec 'umount $cgroups; mount -t cgroup2 cgroup2 $cgroups
         $preload SHMSPILL_REPORT_FREE=on df --output=avail -m /dev/shm'"
 
-# usage: huge_job LIMIT MODE     The pool has room for every segment, and the cgroup for three.
+# usage: huge_job LIMIT MODE     The pool has room for every segment, and the cgroup for three. /dev/shm has none.
 huge_job() {
     job "huge-$1" sh -ec "
         echo 30M >$cgroups/huge-$1/hugetlb.2MB.$1
+        mount -t tmpfs -o size=1m shm /dev/shm
         mount -t hugetlbfs huge /hugetlbfs-0
         $preload SHMSPILL_DIR=/hugetlbfs-0 SHMSPILL_MODE=$2 /opt/nccl_segments /opt/libnccl.so.2 2 2"
 }
