@@ -6,20 +6,13 @@ from pathlib import Path
 from harness import MIB, gpu
 from harness.box import Box, Env
 
-from .host import SEGMENT
-from .programs import built
-from .race import NATIVE, Contender, Samples, contenders, duration, race, running, table
+from .race import NATIVE, Contender, Samples, contenders, duration, race
 
 SOCKETS = "NCCL_SHM_DISABLE=1"
 
 
-def pinned(box: Box, rounds: int) -> None:
-    samples = race(box, contenders(box), rounds, running(box, built("nccl"), "pinned", SEGMENT, 100))
-    table("A 9.6 MB segment's life, pinned by its creator and its peer", samples["life"])
-
-
-def _timed(box: Box, ranks: int, field: list[Contender], rounds: int, size: int) -> Samples:
-    job = gpu.Job(ranks, "threads")
+def _timed(box: Box, field: list[Contender], rounds: int, size: int) -> Samples:
+    job = gpu.Job(4, "threads")
     print(f"\n{job}")
 
     def run(env: Env) -> str:
@@ -30,19 +23,13 @@ def _timed(box: Box, ranks: int, field: list[Contender], rounds: int, size: int)
     return race(box, field, rounds, run)
 
 
-def communicator(box: Box, rounds: int) -> None:
-    for ranks in 4, 8:
-        samples = _timed(box, ranks, contenders(box)[:2], rounds, 8)
-        table("Communicator start through the first collective", samples["start"])
-
-
 def all_reduce(box: Box, rounds: int) -> Samples:
     field = [
         *contenders(box)[:-1],
         Contender(SOCKETS, "16g", {"NCCL_SHM_DISABLE": 1}),
         Contender("cuMem host buffers", "16g", {"NCCL_CUMEM_HOST_ENABLE": 1}),
     ]
-    samples = _timed(box, 4, field, rounds, 256 * MIB)
+    samples = _timed(box, field, rounds, 256 * MIB)
     del samples["start"]
     print("All-reduce: the median and spread of each, and its speed against native")
     print(f"  {'bytes':>10}" + "".join(f"{each.name:>24}" for each in field) + f"{'memfd / no SHM':>16}")

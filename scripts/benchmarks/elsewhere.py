@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import Missing, sandbox, supplies
+from harness import supplies
 from harness.box import PRELOAD, Box, Env
 
 from .programs import built
@@ -63,9 +63,10 @@ def _branches(path: Path, depth: int) -> list[Path]:
     return [branch for entry in sorted(path.iterdir()) for branch in _branches(entry, depth - 1)]
 
 
-def _walks(box: Box, rounds: int, tree: Path, title: str) -> None:
+def walk(box: Box, rounds: int) -> None:
     """A whole walk takes seconds, so the contenders alternate on its pieces. They walk as often as time allows."""
     field = [Contender("no library", "64m", {}), Contender("shmspill", "64m", PRELOAD)]
+    tree = Path("/usr")
     branches = _branches(tree, 3)
     _time_command(box, ["ls", "-lR", tree], {})  # Fills the kernel's caches.
     for words in ["find"], ["ls", "-lR"]:
@@ -80,20 +81,4 @@ def _walks(box: Box, rounds: int, tree: Path, title: str) -> None:
                 for contender in in_order(field, walks + piece):
                     times[contender.name][-1] += _time_command(box, command, contender.env)
             walks += 1
-        table(f"{' '.join(words)} over {title}, {walks} times", times)
-
-
-def walk(box: Box, rounds: int) -> None:
-    _walks(box, rounds, Path("/usr"), "/usr")
-
-
-def walk_overlay(box: Box, rounds: int) -> None:
-    # An overlay with nothing to write to needs two lower layers.
-    empty, merged = box.tmp / "empty", box.tmp / "usr"
-    empty.mkdir()
-    merged.mkdir()
-    try:
-        sandbox.mount("overlay", merged, "overlay", sandbox.READ_ONLY, f"lowerdir={empty}:/usr")
-    except OSError as error:
-        raise Missing(f"needs an overlayfs over /usr ({error})") from error
-    _walks(box, rounds, merged, "/usr through overlayfs")
+        table(f"{' '.join(words)} over {tree}, {walks} times", times)

@@ -31,12 +31,3 @@ def _write_and_read(box: Box, rounds: int, count: int, size: int, what: str) -> 
 
 def small_files(box: Box, rounds: int) -> None:
     _write_and_read(box, rounds, 10_000, 100_000, "each of 10,000 files of 100 KB")
-
-
-def many_files(box: Box, rounds: int) -> None:
-    """A run takes 10 GB and a long time, so there are half as many."""
-    _write_and_read(box, max(2, rounds // 2), 100_000, 100_000, "each of 100,000 files of 100 KB")
-
-
-def large_file(box: Box, rounds: int) -> None:
-    _write_and_read(box, rounds, 1, 2 * 10**9, "one file of 2 GB")

@@ -8,7 +8,17 @@ from harness import ROOT
 from harness.box import PRELOAD, Box, eventually, figure
 
 from .programs import built
-from .race import ALWAYS, Contender, always_spilling, contenders, native_and_default, race, running, table
+from .race import (
+    ALWAYS,
+    Contender,
+    always_spilling,
+    at_both_sizes,
+    contenders,
+    native_and_default,
+    race,
+    running,
+    table,
+)
 
 SEGMENT = 9_637_892
 
@@ -16,7 +26,7 @@ SEGMENT = 9_637_892
 def life(box: Box, rounds: int) -> None:
     field = contenders(box)
     for title, rivals, size, count in (
-        ("A 9.6 MB segment's life", field, SEGMENT, 60),
+        ("A 9.6 MB segment's life", [*at_both_sizes(), *field[2:]], SEGMENT, 60),
         ("A 4 KiB segment's life, which it spends in /dev/shm", native_and_default(), 4096, 2000),
         ("A 4 KiB segment's life with SHMSPILL_MODE=always", always_spilling(field), 4096, 2000),
     ):
@@ -64,20 +74,3 @@ def keeper(box: Box, rounds: int) -> None:
         woken = figure(status, "voluntary_ctxt_switches") - before
         own, all_told = figure(status, "RssAnon"), figure(status, "VmRSS")
         print(f"  {names.stop:>5} names: {own} KiB of its own ({all_told} with shared code), {woken} wake-ups in 5 s")
-
-
-def memory(box: Box, rounds: int) -> None:
-    print("\nMemory allocated to 64 segments of 9.6 MB, above their sizes (the keeper's own included)")
-    for contender in contenders(box):
-        box.shm(contender.shm)
-        eventually(lambda: not box.keepers())
-        peer, used = box.peer(contender.env), 0
-        for name in range(64):
-            fd = peer.make(f"nccl-shm-send-{name}")
-            peer.posix_fallocate(fd, 0, SEGMENT)
-            used += peer.fstat(fd).st_blocks * 512
-        used += sum(figure(f"/proc/{pid}/status", "RssAnon") << 10 for pid in box.keepers())
-        print(f"  {contender.name:22}{used / (64 * SEGMENT) - 1:>10.2%}")
-        for name in range(64):
-            peer.shm_unlink(f"nccl-shm-send-{name}")
-        peer.exit()

@@ -1,4 +1,7 @@
-"""usage: loader.py BATCH_BYTES BATCHES. At each turn (see relay.py), prints a new DataLoader's seconds a batch."""
+"""usage: loader.py BATCH_BYTES BATCHES [KEPT_MIB]. At each turn (see relay.py), prints a new DataLoader's seconds a batch.
+
+The job first takes KEPT_MIB of shared tensors, and keeps them throughout.
+"""
 
 import sys
 import time
@@ -31,6 +34,9 @@ def turn(size: int, count: int) -> None:
 
 
 torch.set_num_threads(1)
+kept = [torch.ones(1 << 18).share_memory_() for _ in range(int(sys.argv[3]) if sys.argv[3:] else 0)]
+# Smaller ones take what room those have left.
+kept += [torch.ones(1 << 10).share_memory_() for _ in range(256 if kept else 0)]
 print("ready", flush=True)
 for _ in sys.stdin:
     turn(int(sys.argv[1]), int(sys.argv[2]))

@@ -1,7 +1,6 @@
 /* Segments made by NCCL's calls. One process plays both the creator and the peer. */
 #include "timing.h"
 #include <dirent.h>
-#include <dlfcn.h>
 #include <sched.h>
 
 enum { CREATE, ALLOCATE, FILL, ATTACH, UNLINK, READ, CLOSE, LIFE, PHASES };
@@ -11,18 +10,7 @@ static const char *PHASE_NAMES[PHASES] = {"create", "allocate", "map+fill", "att
 static enum { PLAIN, ONE_CPU, PROGRAM_FREES, KEEPER_FREES, BARE_MEMFD, VARIANTS } variant;
 static const char *VARIANT_NAMES[VARIANTS] = {"plain", "one-cpu", "program-frees", "keeper-frees", "bare-memfd"};
 
-static int (*pin)(void *, size_t, unsigned), (*unpin)(void *);
 static int keeper;
-
-/* The driver's calls, which cudaHostRegister wraps. */
-static void load_cuda(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
-    CHECK(driver && ((int (*)(int))dlsym(driver, "cuInit"))(0) == 0);
-    CHECK(((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0) == 0);
-    CHECK(((int (*)(void *))dlsym(driver, "cuCtxSetCurrent"))(context) == 0);
-    pin = dlsym(driver, "cuMemHostRegister_v2");
-    unpin = dlsym(driver, "cuMemHostUnregister");
-}
 
 /* The pid in a new segment's link, or 0 if no keeper holds it. The hooks would hide the link. */
 static int find_keeper(void) {
@@ -96,7 +84,6 @@ static void life(size_t size, double took[PHASES]) {
     CHECK(fallocate(fd, 0, 0, size) == 0);
     took[ALLOCATE] = lap();
     char *mine = map(fd, size);
-    CHECK(!pin || pin(mine, size, 3) == 0);
     memset(mine, 1, size);
     took[FILL] = lap();
     int peer = open(path, O_RDWR);
@@ -104,14 +91,12 @@ static void life(size_t size, double took[PHASES]) {
     took[ATTACH] = lap();
     if (variant != BARE_MEMFD && variant != KEEPER_FREES) CHECK(unlink(path) == 0);
     took[UNLINK] = lap();
-    CHECK(!pin || pin(theirs, size, 3) == 0);
     read_ones(theirs, size);
     took[READ] = lap();
     if (variant == PROGRAM_FREES) {
         wait_for_keeper_to_let_go();
         lap();
     }
-    CHECK(!pin || (unpin(theirs) == 0 && unpin(mine) == 0));
     CHECK(close(peer) == 0 && munmap(theirs, size) == 0 && close(fd) == 0 && munmap(mine, size) == 0);
     took[CLOSE] = lap();
     if (variant == KEEPER_FREES) {
@@ -179,7 +164,6 @@ int main(int argc, char **argv) {
     long size = atol(argv[2]), count = argc > 3 ? atol(argv[3]) : 0;
     if (argc > 4) make_names(atoi(argv[4]));
     if (!strcmp(task, "life")) lives(size, count);
-    else if (!strcmp(task, "pinned")) load_cuda(), lives(size, count);
     else if (!strcmp(task, "turns")) lives_in_turns(size, count);
     else if (!strcmp(task, "pile")) pile(size, count);
     else if (!strcmp(task, "first")) first_life(size);

@@ -6,9 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from harness import released
 from harness.box import PRELOAD, Box, Env
 
 NATIVE = "native"
+# The release that this build must be no slower than.
+RELEASE = "8af4a35"
 EVERYTHING: Env = {**PRELOAD, "SHMSPILL_NAMES": "**"}
 # By default a small segment stays in /dev/shm.
 ALWAYS: Env = {**PRELOAD, "SHMSPILL_MODE": "always"}
@@ -38,6 +41,14 @@ def always_spilling(field: list[Contender]) -> list[Contender]:
 
 def native_and_default() -> list[Contender]:
     return [Contender(NATIVE, "16g", {}), Contender("shmspill", "64m", PRELOAD)]
+
+
+def at_both_sizes() -> list[Contender]:
+    """Native, and then this build and the release, each on a small /dev/shm and on a large one."""
+    builds: dict[str, Env] = {"shmspill": PRELOAD, RELEASE: {"LD_PRELOAD": released.library(RELEASE)}}
+    sizes = {"64 MB": "64m", "16 GB": "16g"}
+    rivals = (Contender(f"{build}, {size}", shm, env) for size, shm in sizes.items() for build, env in builds.items())
+    return [Contender(NATIVE, "16g", {}), *rivals]
 
 
 def in_order(field: list[Contender], turn: int) -> list[Contender]:

@@ -8,7 +8,6 @@ static const struct maker {
     int calls;
 } MAKERS[] = {
     {"torch", "torch", TRUNCATES | ALLOCATES},
-    {"python", "psm", TRUNCATES},
     {"unlisted", "frames", TRUNCATES},
     {"unlisted-allocated", "frames", ALLOCATES},
 }, *maker = MAKERS;
@@ -49,38 +48,14 @@ static double life(size_t size) {
     return seconds() - start;
 }
 
-static double sizing(size_t size) {
-    char name[64];
-    next_name(name);
-    int fd = create(name);
-    double start = seconds();
-    give_size(fd, size);
-    double took = seconds() - start;
-    CHECK(shm_unlink(name) == 0 && close(fd) == 0);
-    return took;
-}
-
-/* They are empty, since a page for each would not fit in 64 MB. */
-static void make_files(int count) {
-    for (int i = 0; i < count; i++) {
-        char path[32];
-        snprintf(path, sizeof path, "/dev/shm/other-%d", i);
-        CHECK(close(syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600)) == 0);
-    }
-}
-
-/* usage: segments life|sizing KIND BYTES COUNT [OTHER_FILES] */
+/* usage: segments KIND BYTES COUNT */
 int main(int argc, char **argv) {
-    CHECK(argc >= 5);
-    double (*timed)(size_t) = strcmp(argv[1], "sizing") ? life : sizing;
-    while (strcmp(maker->kind, argv[2])) CHECK(++maker < MAKERS + sizeof MAKERS / sizeof *MAKERS);
-    long size = atol(argv[3]), count = atol(argv[4]);
-    if (argc > 5) make_files(atoi(argv[5]));
-    for (int turn = 0; next_turn(); turn++) {
-        if (turn == 0) say("first", timed(size));
-        double times[count], sum = 0;
-        for (int i = 0; i < count; i++) sum += times[i] = timed(size);
+    CHECK(argc == 4);
+    while (strcmp(maker->kind, argv[1])) CHECK(++maker < MAKERS + sizeof MAKERS / sizeof *MAKERS);
+    long size = atol(argv[2]), count = atol(argv[3]);
+    for (life(size); next_turn();) {
+        double times[count];
+        for (int i = 0; i < count; i++) times[i] = life(size);
         say_median("median", times, count);
-        say("mean", sum / count);
     }
 }

@@ -6,7 +6,7 @@ from harness import MIB
 from harness.box import PRELOAD, Box
 
 from .programs import built
-from .race import NATIVE, Contender, always_spilling, contenders, duration, native_and_default, table
+from .race import NATIVE, Contender, always_spilling, at_both_sizes, contenders, duration, native_and_default, table
 from .relay import relay
 
 # Each with a number of lives that makes a turn of about 10 ms.
@@ -21,7 +21,7 @@ SMALL_SIZES = [
 
 def _small_lives(box: Box, rounds: int, kind: str, whose: str) -> None:
     for title, size, count in SMALL_SIZES:
-        samples = relay(box, native_and_default(), [built("segments"), "life", kind, size, count], 2 * rounds, 10)
+        samples = relay(box, native_and_default(), [built("segments"), kind, size, count], 2 * rounds, 10)
         table(f"The life of {whose} segment of {title}", samples["median"])
 
 
@@ -34,8 +34,20 @@ def unlisted_life(box: Box, rounds: int) -> None:
 
 
 def unlisted_large(box: Box, rounds: int) -> None:
-    samples = relay(box, contenders(box), [built("segments"), "life", "unlisted-allocated", 10**8, 3], rounds, 2)
+    samples = relay(box, contenders(box), [built("segments"), "unlisted-allocated", 10**8, 3], rounds, 2)
     table("The life of an unlisted segment of 100 MB, allocated", samples["median"])
+
+
+def twenty_runs(box: Box, rounds: int) -> None:
+    """Whether any run misses the gain of huge pages. Each is a new process, so none inherits a back-off."""
+    field = at_both_sizes()
+    command = [built("segments"), "unlisted-allocated", 10**8, 3]
+    times = relay(box, field, command, 20, 1)["median"]
+    native = statistics.median(times.pop(NATIVE))
+    print(f"\nEach of twenty runs of a 100 MB segment's life, against native's median of {duration(native)}")
+    for name, values in times.items():
+        speeds = [native / value for value in values]
+        print(f"  {name:18}{' '.join(f'{speed:.1f}' for speed in speeds)}, the slowest {min(speeds):.2f}x")
 
 
 def spilled(box: Box, rounds: int) -> None:
@@ -64,16 +76,3 @@ def phases(box: Box, rounds: int) -> None:
         medians = (statistics.median(times[contender.name]) for times in samples.values())
         print(f"  {contender.name:22}" + "".join(f"{duration(median):>12}" for median in medians))
     table("The whole life", samples["life"])
-
-
-def sizing(box: Box, rounds: int) -> None:
-    field = [
-        Contender(NATIVE, "16g", {}),
-        Contender("shmspill, 64 MB", "64m", PRELOAD),
-        Contender("shmspill, ample", "16g", PRELOAD),
-    ]
-    for kind, whose in ("unlisted", "an unlisted"), ("python", "a SharedMemory"), ("torch", "a PyTorch"):
-        samples = relay(box, field, [built("segments"), "sizing", kind, 64 << 10, 300, 20_000], rounds, 6)
-        # A median hides a count of the files that comes now and then, so the mean is shown too.
-        for timed, title in ("first", "a process's first"), ("median", "later ones"), ("mean", "their mean"):
-            table(f"Sizing {whose} segment of 64 KiB beside 20,000 files: {title}", samples[timed])

@@ -20,6 +20,11 @@ def old_library(request):
     return released.library(request.param)
 
 
+def backing_env(box, backing):
+    """With the minimum, every release spills these segments, although they fit."""
+    return {**box.backing(backing), "SHMSPILL_MIN_FREE": "1G"}
+
+
 def store(peer, backing, name="psm_a"):
     """Makes a POSIX segment and one of NCCL's. Returns their descriptors by name."""
     fd, path = peer.mkstemp("/dev/shm/nccl-XXXXXX")
@@ -39,7 +44,7 @@ def assert_whole(peer, fd, name):
 @each_backing
 @pytest.mark.parametrize("place", ["peer", "peer_in_other_container"])
 def test_it_opens_whole_and_is_the_same_memory(box, old_library, backing, place):
-    env = box.backing(backing)
+    env = backing_env(box, backing)
     creator, other = box.peer({**env, "LD_PRELOAD": old_library}), getattr(box, place)(env)
     for name, original in store(creator, backing).items():
         path = f"/dev/shm/{name}"
@@ -54,7 +59,7 @@ def test_it_opens_whole_and_is_the_same_memory(box, old_library, backing, place)
 
 @each_backing
 def test_it_outlives_its_creator_new_segments_and_clean(box, old_library, backing):
-    env = box.backing(backing)
+    env = backing_env(box, backing)
     creator = box.peer({**env, "LD_PRELOAD": old_library})
     store(creator, backing)
     creator.exit()
@@ -69,7 +74,7 @@ def test_it_outlives_its_creator_new_segments_and_clean(box, old_library, backin
 
 @each_backing
 def test_it_can_be_renamed_and_removed(box, old_library, backing):
-    env = box.backing(backing)
+    env = backing_env(box, backing)
     creator, other = box.peer({**env, "LD_PRELOAD": old_library}), box.peer(env)
     posix, nccl = made = store(creator, backing)
     other.rename(f"/dev/shm/{posix}", "/dev/shm/renamed")
@@ -84,7 +89,7 @@ def test_it_can_be_renamed_and_removed(box, old_library, backing):
 @each_backing
 def test_clean_removes_what_a_killed_job_left(box, old_library, backing):
     """A keeper's links die with it. A spill file is dead once its link is gone, and NCCL's once its creator is."""
-    env = box.backing(backing)
+    env = backing_env(box, backing)
     creator = box.peer({**env, "LD_PRELOAD": old_library})
     store(creator, backing)
     for keeper in box.keepers():
@@ -100,7 +105,7 @@ def test_clean_removes_what_a_killed_job_left(box, old_library, backing):
 
 @each_backing
 def test_status_lists_it_beside_this_builds_segments(box, old_library, backing):
-    env = box.backing(backing)
+    env = backing_env(box, backing)
     peers = box.peer({**env, "LD_PRELOAD": old_library}), box.peer(env)
     names = [*store(peers[0], backing, "psm_a"), *store(peers[1], backing, "psm_b")]
     status = json.loads(box.ok(COMMAND, "status", "--json").stdout)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from . import LIBRARY, ROOT, Missing, locks, selection
 
-COMMITS = ["672bbb0", "87c05b6"]
+COMMITS = ["672bbb0", "87c05b6", "8af4a35"]
 
 
 def library(commit: str) -> Path:
-    """Builds it from this clone's history, once."""
+    """Builds it from this clone's history, once. A library that is already there needs neither git nor cargo."""
     selection.full_only()
     source = ROOT / f"target/released-{commit}"
     built = source / LIBRARY.relative_to(ROOT)
