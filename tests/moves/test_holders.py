@@ -217,7 +217,7 @@ def test_a_refused_move_leaves_the_descriptor_as_it_was(box, holder, flags):
 def test_a_forked_child_still_shares_the_offset(box, made_by):
     peer = box.peer()
     if made_by == "somebody else":
-        (SHM / "table").write_bytes(b"there")
+        (SHM / "table").touch()
     fd = peer.shm_open("table", O_CREAT | O_RDWR)
     child = peer.fork_idle_child()
     peer.ftruncate(fd, TOO_LARGE)

@@ -31,6 +31,8 @@ class Scene:
 
     def __init__(self, box, case, has_keeper=True):
         self.backing, self.start, name, self.data, self.size = CASES[case]
+        if self.backing == "hugetlbfs":
+            box.shm("2m")
         self.box, self.env, self.path = box, box.backing(self.backing), SHM / name
         self.parent, self.witness = racer(box, self.env), box.peer(self.env)
         self.witness.make_many(["ucx_shm_posix_bystander"] * has_keeper)

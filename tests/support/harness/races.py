@@ -13,7 +13,7 @@ from .box import PRELOAD, Box, Env
 from .moves import held
 from .peer import Peer
 
-# The two ways to start a move: ftruncate of a shm_open name, and mmap of an opened file.
+# The two ways to start a move: ftruncate, and mmap of a segment that got its size from a write.
 STARTS = ["ftruncate", "mmap"]
 # A caller gives up on a stopped mover after a second. A round that a busy machine drags out so long is run again.
 PATIENCE = 0.8

@@ -176,12 +176,12 @@ def prepare(start, name=PATH, data=b"0123456789abcdef", size=SIZE):
         with open(path, "wb") as file:
             file.write(path)
     source, flags = os.open(OTHER, os.O_RDWR), os.O_CREAT | os.O_EXCL | os.O_RDWR
-    fd = os.open(name, flags, 0o600) if start == "mmap" else call("shm_open", os.path.basename(name), flags, 0o600)
+    fd = call("shm_open", os.path.basename(name), flags, 0o600)
     own.start, own.size = start, size
     own.descriptors += source, fd
     os.write(fd, data)
     if start == "mmap":
-        os.ftruncate(fd, size)
+        os.pwrite(fd, b"\0", size - 1)
     os.lseek(fd, 4, os.SEEK_SET)
     os.set_inheritable(fd, True)
     os.fchmod(fd, 0o640)

@@ -178,9 +178,9 @@ static void prepare(void) {
     int flags = O_CREAT | O_EXCL | O_RDWR;
     make_file(OTHER, "other");
     make_file(THIRD, "third");
-    CHECK((shared->fd = fd = by_mmap ? open(PATH, flags, 0600) : shm_open("table", flags, 0600)) >= 0);
+    CHECK((shared->fd = fd = shm_open("table", flags, 0600)) >= 0);
     put(fd, "head");
-    CHECK(!by_mmap || ftruncate(fd, SIZE) == 0);
+    CHECK(!by_mmap || pwrite(fd, "", 1, SIZE - 1) == 1);
 }
 
 static void move(void) {
