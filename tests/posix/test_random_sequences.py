@@ -6,11 +6,11 @@ import os
 import random
 import stat
 from dataclasses import dataclass
-from os import O_APPEND, O_CLOEXEC, O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY
+from os import O_APPEND, O_CLOEXEC, O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDWR, O_TMPFILE, O_TRUNC, O_WRONLY
 
 import pytest
 from harness import MIB, PROGRAMS, sandbox, selection
-from harness.box import AMPLE, backing_of
+from harness.box import AMPLE, SHM, backing_of
 
 BAD_NAMES = [
     "",
@@ -38,6 +38,8 @@ class World:
     # The calls that must each be seen to move a file.
     moved_by: tuple = ()
     spills: bool = True
+    # No call may make a link or start a keeper. A file that has lost its last name may still move.
+    is_ordinary: bool = False
 
 
 KNOWN, UNLISTED = (
@@ -49,10 +51,10 @@ MAPPINGS = "swap_through_mapping", "keep_mapping"
 WORLDS = {
     "known names": World(KNOWN),
     "ample": World(KNOWN[:2] + UNLISTED[:2], shm=AMPLE, spills=False),
-    "sized first": World(SIZED_FIRST, moved_by=("ftruncate",)),
+    "sized first": World(SIZED_FIRST, sparse_sizes=TOO_LARGE, moved_by=("ftruncate",)),
     "overflowing": World(UNLISTED, sparse_sizes=TOO_LARGE, moved_by=("ftruncate", "mmap")),
-    "mapped files": World(
-        ["a", "b", "c.npy", "set/d"], sparse_sizes=TOO_LARGE, has_folders=True, has_shm_open=False, moved_by=("mmap",)
+    "ordinary files": World(
+        ["a", "b", "c.npy", "set/d"], sparse_sizes=TOO_LARGE, has_folders=True, has_shm_open=False, is_ordinary=True
     ),
     "everything": World(["a", "b", "set/c", "set/d", "set/deep/e"], listed="**", has_folders=True),
 }
@@ -66,7 +68,7 @@ class Script:
         users = [1001, 1001, 1002] if sandbox.IS_REAL_ROOT else [None] * 3
         self.peers = [box.peer(env, user=user, cwd="/dev/shm") for user in users]
         self.opened, self.places = {peer: [] for peer in self.peers}, set()
-        self.moved_by, self.planned = set(), self.calls()
+        self.moved_by, self.succeeded, self.planned = set(), set(), self.calls()
         self.addresses = {peer: peer.listen() for peer in self.peers}
         for peer in self.peers:
             peer.evaluate(f"exec(open('{PROGRAMS}/peer_extras.py').read(), globals())")
@@ -144,9 +146,19 @@ class Script:
             yield other, ("unlink", f"/dev/shm/{name}")
         before, flags = set(self.opened[peer]), O_CREAT | O_RDWR | pick([0, O_EXCL, O_APPEND])
         ways = [("shm_open", name)] * self.world.has_shm_open + [("c", "open", f"/dev/shm/{name}".encode())]
-        yield peer, (*pick(ways), flags, pick([0o600, 0o666]))
+        way = pick(["open", "mkstemp", "O_TMPFILE"]) if self.world.is_ordinary else "open"
+        if way == "open":
+            yield peer, (*pick(ways), flags, pick([0o600, 0o666]))
+        else:
+            yield peer, ("make_draft",) if way == "mkstemp" else ("c", "open", b"/dev/shm", O_TMPFILE | O_RDWR, 0o600)
         for fd in set(self.opened[peer]) - before:
-            for call in ("ftruncate", fd, pick(self.world.sparse_sizes)), ("keep_mapping", fd), ("read", fd, 16):
+            size = pick(self.world.sparse_sizes)
+            steps = [pick([("ftruncate", fd, size), ("pwrite", fd, b".", size - 1)]), ("keep_mapping", fd)]
+            if self.world.is_ordinary:
+                steps.insert(pick([0, 1]), ("overallocate", fd))
+            if way != "open":
+                steps.append(("publish_draft" if way == "mkstemp" else "link_descriptor", fd, f"/dev/shm/{name}"))
+            for call in *steps, ("read", fd, 16):
                 for _ in range(self.random.randrange(4)):
                     if fd in self.opened[peer]:
                         yield peer, pick(self.calls_on_descriptors(self.opened[peer], fd))
@@ -183,7 +195,8 @@ class Script:
         answer = getattr(peer, call)(*arguments)
         if before == "native" != backing_of(peer.where(arguments[0])):
             self.moved_by.add("mmap" if call in MAPPINGS else call)
-        if call in ("shm_open", "c", "dup"):
+        self.succeeded.add(call)
+        if call in ("shm_open", "c", "dup", "make_draft"):
             self.opened[peer].append(answer)
         elif call == "close":
             self.opened[peer].remove(arguments[0])
@@ -193,9 +206,13 @@ class Script:
             return answer.st_mode  # A folder's size counts the library's hidden entries.
         elif call.endswith("stat"):
             # A move leaves out pages of zeros.
-            blocks = None if self.world.moved_by else answer.st_blocks
+            blocks = None if self.world.moved_by or self.world.is_ordinary else answer.st_blocks
             return answer.st_size, answer.st_mode, answer.st_nlink, answer.st_uid, answer.st_gid, blocks
         return answer
+
+
+def made_by_the_library():
+    return [path for path in SHM.rglob("*") if path.is_symlink() or path.name.startswith(".shmspill")]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -211,5 +228,10 @@ def test_random_sequences_match_a_native_shm(box, world, seed):
         script = Script(box, world, {**box.backing(backing), "SHMSPILL_NAMES": world.listed}, seed)
         for at, step in enumerate(expected):
             assert script.step() == step, f"{backing}, step {at}, after {expected[max(at - 8, 0) : at]}"
-        assert any(place.startswith(backing) for place in script.places) == world.spills, script.places
+            assert not (world.is_ordinary and made_by_the_library()), f"{backing}, step {at}: {step}"
+        if world.is_ordinary:
+            assert script.succeeded >= {"publish_draft", "link_descriptor", "overallocate", "rename", *MAPPINGS}
+            assert box.keepers() == []
+        else:
+            assert any(place.startswith(backing) for place in script.places) == world.spills, script.places
         assert script.moved_by >= set(world.moved_by)

@@ -1,11 +1,14 @@
 """More calls for peer.py, for the random sequences."""
 
+import contextlib
+import ctypes
 import fcntl
+import itertools
 import mmap
 import os
 import struct
 
-children, kept = [], []
+children, kept, drafts, numbers = [], [], {}, itertools.count()
 
 
 def try_record_lock(fd, command, kind):
@@ -74,3 +77,33 @@ def real_path(path):
 def set_time(path, seconds):
     os.utime(path, (seconds, seconds), follow_symlinks=False)
     return os.lstat(path).st_mtime
+
+
+def make_draft():
+    """By mkstemp. It is renamed at once, since a random name would differ between two runs."""
+    template = ctypes.create_string_buffer(b"/dev/shm/draft-XXXXXX")
+    fd = ctypes.CDLL(None).mkstemp(template)
+    drafts[fd] = f"/dev/shm/draft-{os.geteuid()}-{fd}-{next(numbers)}"
+    os.rename(template.value, drafts[fd])
+    return fd
+
+
+def publish_draft(fd, path):
+    os.rename(drafts.pop(fd), path)
+
+
+def link_descriptor(fd, path):
+    """With a folder's descriptor Python calls linkat, and follows the link."""
+    root = os.open("/", os.O_PATH)
+    try:
+        os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=root)
+    finally:
+        os.close(root)
+
+
+def overallocate(fd):
+    """Asks for more than a small /dev/shm has, and gives it back, so that it ends alike on a large one."""
+    size = os.fstat(fd).st_size
+    with contextlib.suppress(OSError):
+        os.posix_fallocate(fd, size, 65 << 20)
+    os.ftruncate(fd, size)
