@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from harness import LIBRARY, Missing, nccl, selection, supplies
-from harness.box import PRELOAD, SHM, eventually
+from harness.box import PRELOAD, SHM, TINY, eventually
 
 SCENARIOS = [
     *("fork_among_threads", "vfork_child", "cancel", "signal_handler", "close_all", "small_stack"),
@@ -24,21 +24,25 @@ def host():
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario(box, host, scenario, backing):
+    box.shm(TINY)
     assert box.ok(host, scenario, env={**box.backing(backing), "SHMSPILL_LOG": "debug"}).stdout == "OK\n"
 
 
 @pytest.mark.parametrize("scenario", ["keep_errno", "small_stack"])
 def test_scenario_on_hugetlbfs(box, host, scenario):
+    box.shm(TINY)
     done = box.ok(host, scenario, env={**box.backing("hugetlbfs"), "SHMSPILL_LOG": "debug"})
     assert done.stdout == "OK\n" and re.search("to .*hugetlbfs", done.stderr)
 
 
 def test_a_small_stack_is_enough_on_the_longest_way_through(box, host):
+    box.shm(TINY)
     env = {"SHMSPILL_DIR": f"/nowhere:{box.folder(size='1m')}", "SHMSPILL_LOG": "debug", "SHMSPILL_NAMES": "!"}
     assert "started a keeper" in box.ok(host, "small_stack", env={**PRELOAD, **env}).stderr
 
 
 def test_a_relative_preload_path_with_a_space_survives_chdir(box, host):
+    box.shm(TINY)
     (folder := box.tmp / "my libraries").mkdir()
     shutil.copy(LIBRARY, folder)
     assert box.ok(host, "change_folder", env={"LD_PRELOAD": "./libshmspill.so"}, cwd=folder).stdout == "OK\n"
@@ -56,6 +60,7 @@ def early(*flags, output):
 
 
 def test_a_call_before_the_librarys_constructor(box):
+    box.shm(TINY)
     done = box.ok("true", env={"LD_PRELOAD": f"{LIBRARY}:{early(output='early.so')}"})
     assert done.stdout == "early\n"
 
@@ -81,13 +86,16 @@ def allocator(request):
 @pytest.mark.full
 @pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
 def test_with_another_allocator_preloaded(box, host, release, allocator, order):
+    box.shm(TINY)
     env = {"LD_PRELOAD": ":".join([allocator, str(LIBRARY)][::order])}
     assert box.ok(host, "fork_among_threads", env=env).stdout == "OK\n"
+    box.shm("64m")
     nccl.assert_split(box.ok(*release.command(), env=env).stdout)
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_no_hook_uses_the_heap(box, backing):
+    box.shm(TINY)
     env = {**box.backing(backing), "SHMSPILL_LOG": "debug", "SHMSPILL_REPORT_FREE": "on"}
     assert "spilled to" in box.ok(supplies.build("no_heap.c"), "spill", env=env).stderr
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness import musl
-from harness.box import PRELOAD, SHM
+from harness.box import PRELOAD, SHM, TINY
 
 HOST = [
     *("fork_among_threads", "vfork_child", "cancel", "signal_handler", "close_all", "small_stack"),
@@ -51,6 +51,7 @@ def test_every_mode_of_fopen_and_freopen_does_what_it_natively_does(box, libc, b
 
 @pytest.mark.parametrize("scenario", HOST)
 def test_host_scenario(box, newest, scenario):
+    box.shm(TINY)
     assert box.ok(newest.build("host.c"), scenario, env={**PRELOAD, "SHMSPILL_LOG": "debug"}).stdout == "OK\n"
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import nccl, supplies
+from harness.box import TINY
 
 pytestmark = pytest.mark.full
 
@@ -14,6 +15,7 @@ DESCRIPTOR_SCENARIOS = ["move", "vfork_closes", "print_many_arguments", "handler
 
 @pytest.mark.parametrize("scenario", [*SCENARIOS, "fork_among_threads", "vfork_child"])
 def test_scenario_on_old_glibc(box, old, scenario):
+    box.shm(TINY)
     assert box.ok(*old.loader, old.host, scenario, env=old.env).stdout == "OK\n"
 
 
@@ -46,6 +48,7 @@ def test_nccl_loaded_late_on_old_glibc(box, old, late):
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 @pytest.mark.parametrize("scenario", ["spill_once", "cancel", "keep_errno", "close_all"])
 def test_scenario_on_aarch64(box, arm, scenario, backing):
+    box.shm(TINY)
     env = {**box.backing(backing), "LD_PRELOAD": "", "SHMSPILL_LOG": "info"}
     done = box.ok(*arm.loader, arm.host, scenario, env=env, privileged=True)
     assert done.stdout == "OK\n" and re.search(f"spilled to .*{backing}", done.stderr)

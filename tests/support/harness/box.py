@@ -21,6 +21,8 @@ PRELOAD: dict[str, object] = {"LD_PRELOAD": LIBRARY}
 ALWAYS: dict[str, object] = {"SHMSPILL_MODE": "always"}
 # The size of a host's /dev/shm, as `mount` takes it.
 AMPLE = "50%"
+# A /dev/shm that the segment of programs/spill.h does not fit in.
+TINY = "1m"
 BACKINGS = ["memfd", "tmpfs", "hugetlbfs"]
 MPI_WITHOUT_SSH: dict[str, object] = {"OMPI_MCA_plm_rsh_agent": "false", "PRTE_MCA_plm_ssh_agent": "false"}
 SHM = Path("/dev/shm")

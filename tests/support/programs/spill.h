@@ -1,4 +1,4 @@
-/* One segment's whole life. It uses neither the heap nor stdio. */
+/* One segment's whole life. It uses neither the heap nor stdio. To make it move, mount a /dev/shm of under 2 MiB. */
 #include "check.h"
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -15,7 +15,6 @@ static inline void use_segment(int must_spill) {
     char path[] = "/dev/shm/nccl-XXXXXX", seen;
     int fd = mkstemp(path), peer;
     struct stat about;
-    /* NCCL's segment may stay in /dev/shm until it has 2 MiB. */
     CHECK(fd >= 0 && ftruncate(fd, 2 * MIB + 4) == 0 && (has_spilled(path) || !must_spill));
     CHECK((peer = open(path, O_RDWR)) >= 0 && fstat(peer, &about) == 0 && about.st_nlink == 1);
     char *bytes = mmap(NULL, 2 * MIB + 4, PROT_READ | PROT_WRITE, MAP_SHARED, peer, 0);
