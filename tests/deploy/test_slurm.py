@@ -11,7 +11,7 @@ from harness.box import SHM, eventually
 from harness.slurm import Slurm
 
 RUN = COMMAND, "run", "--"
-SPILL = "fallocate -l 100M /dev/shm/{}"
+SPILL = "env SHMSPILL_NAMES={0} fallocate -l 100M /dev/shm/{0}"
 # Slurm logs this for each process that it finds in a step whose tasks have ended. It then waits a second.
 KILLED = "killing process"
 

@@ -8,11 +8,13 @@ from harness.box import SHM, warnings
 from harness.roots import COPY, FOLDER, Root
 
 SHIPPED = f"{FOLDER}/libshmspill.so"
+# One of Open MPI's names, which a shell can make.
+SEGMENT = "osc_sm.host.1a2b0001.0.3"
 # The settings, the job, what it prints, and how many lines the library prints.
 JOBS = {
     "a move": (
         ["SHMSPILL_LOG=info"],
-        "echo kept >a; fallocate -l 70M a; head -1 a; stat -c '%F %s' a",
+        f"a={SEGMENT}; fallocate -l 70M $a; echo kept 1<>$a; head -1 $a; stat -c '%F %s' $a",
         f"kept\nregular file {70 * MIB}\n",
         1,
     ),
@@ -23,7 +25,7 @@ JOBS = {
         0,
     ),
     "a full folder": ([], "! dd if=/dev/zero of=saved bs=1M count=70", "", 1),
-    "a refused move": ([], "exec 3<>a; ! fallocate -l 70M a", "", 1),
+    "a refused move": ([], f"exec 3<>{SEGMENT}; ! fallocate -l 70M {SEGMENT}", "", 1),
     "an invalid setting": (["SHMSPILL_MIN_FREE=lots"], "/one_segment", "", 1),
     "a segment": (["SHMSPILL_LOG=info"], "/one_segment", "", 1),
 }

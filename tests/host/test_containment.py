@@ -181,7 +181,8 @@ def test_what_is_in_dev_shm_is_still_rescued(box, layout):
     (SHM / "sub").mkdir()
     (box.tmp / "alias").symlink_to(SHM)
     create = os.O_CREAT | os.O_RDWR
-    for env, expected in ({}, errno.ENOSPC), (PRELOAD, 0):
+    listed = {**PRELOAD, "SHMSPILL_NAMES": "b,c,d,e,sub/f"}
+    for env, expected in ({}, errno.ENOSPC), (listed, 0):
         peer = box.peer(env, cwd=SHM / "sub")
         made = {
             "a": peer.make("a"),
@@ -193,7 +194,7 @@ def test_what_is_in_dev_shm_is_still_rescued(box, layout):
         }
         for name, fd in made.items():
             assert peer.errno_of("posix_fallocate", fd, 0, 2 * MIB) == expected, f"{name}: {peer.stderr()}"
-            assert (SHM / name).is_symlink() == (env is PRELOAD), name
+            assert (SHM / name).is_symlink() == (env is listed), name
             peer.unlink(SHM / name)
     (SHM / "sub").rmdir()
     box.assert_nothing_remains()

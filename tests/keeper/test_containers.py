@@ -237,7 +237,7 @@ def test_two_docker_containers_restart_in_turn(containers, users):
     def held(container):
         return sh(container, "ls -l /proc/[0-9]*/fd 2>/dev/null").count("/memfd:")
 
-    make = "umask 022; fallocate -l 100M frames && printf {} | dd of=frames conv=notrunc status=none"
+    make = "umask 022; SHMSPILL_NAMES=frames fallocate -l 100M frames && printf {} 1<>frames"
     assert "No space left on device" in sh(producer, make.format("one") + "; rm frames", "--env=LD_PRELOAD=")
     assert sh(producer, make.format("one")) == "" and held(producer) == 1
     sh(consumer, "exec 3<frames; echo $$ >/tmp/reader; exec sleep inf", "--detach")

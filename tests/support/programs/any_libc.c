@@ -61,13 +61,13 @@ static void by_posix_fallocate(void) {
 }
 
 static void by_mapping(void) {
-    int fd = open(path, NEW, 0600);
+    int fd = create();
     CHECK(lseek(fd, SIZE - 1, SEEK_SET) > 0 && write(fd, "", 1) == 1);
     fill(fd);
 }
 
 static void by_mkstemp(void) {
-    char temporary[] = "/dev/shm/draft-XXXXXX";
+    char temporary[] = "/dev/shm/plasmaXXXXXX";
     int fd = mkstemp(temporary);
     CHECK(ftruncate(fd, SIZE) == 0);
     fill(fd);
@@ -85,7 +85,7 @@ struct dirent *old_readdir(DIR *) __asm__("readdir64");
 int old_readdir_r(DIR *, struct dirent *, struct dirent **) __asm__("readdir64_r");
 
 static void old_names(void) {
-    char temporary[] = "/dev/shm/draft-XXXXXX";
+    char temporary[] = "/dev/shm/plasmaXXXXXX";
     struct statvfs room;
     struct stat about;
     struct dirent entry, *found;
