@@ -12,6 +12,7 @@ import pytest
 from harness import MIB, sandbox
 from harness.box import PRELOAD, SHM, warnings
 from harness.moves import TOO_LARGE, place
+from harness.rescue import printed_settings
 from harness.system import refusing
 
 CREATE = O_CREAT | O_RDWR
@@ -87,26 +88,29 @@ def test_a_nameless_file_moves_without_a_keeper(box, made_by):
     assert box.leftovers() == []
 
 
-def test_a_temporary_file_that_has_moved_can_still_be_given_a_name(box):
-    peer = box.peer()
+@pytest.mark.parametrize("names, expected", [("", "native"), ("**", "memfd")])
+def test_a_temporary_file_that_can_get_a_name_spills_only_if_it_is_listed(box, names, expected):
+    peer = box.peer({**PRELOAD, "SHMSPILL_NAMES": names})
     fd = peer.open("/dev/shm", O_TMPFILE | O_RDWR, 0o600)
     peer.write(fd, b"whole")
     peer.ftruncate(fd, TOO_LARGE)
+    peer.map_in(fd)
     peer.link(f"/proc/self/fd/{fd}", "finished", dst_dir_fd=peer.open("/dev/shm", O_RDONLY))
-    assert place(peer, fd) == "memfd" and box.peer().contents("finished") == b"whole"
+    assert place(peer, fd) == expected and box.peer().contents("finished") == b"whole"
+    assert (SHM / "finished").is_symlink() == bool(names)
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 @pytest.mark.parametrize("flags", [O_RDWR, O_WRONLY, O_RDWR | O_APPEND | O_NONBLOCK, O_WRONLY | os.O_SYNC])
 def test_a_file_takes_its_bytes_holes_mode_offset_and_flags_along(box, backing, flags):
     head, tail = os.urandom(300_001), os.urandom(5000)
+    peer = box.peer(box.backing(backing))
+    fd = peer.shm_open("table", flags | O_CREAT)
     with open(SHM / "table", "wb") as file:
         file.write(head)
         file.seek(30 * MIB)
         file.write(tail)
     (SHM / "table").chmod(0o646)
-    peer = box.peer(box.backing(backing))
-    fd = peer.shm_open("table", flags)
     peer.set_inheritable(fd, bool(flags & O_WRONLY))
     peer.lseek(fd, 77, SEEK_SET)
 
@@ -134,10 +138,9 @@ def test_a_file_keeps_its_group_and_what_was_allocated(box):
 
 
 def test_a_header_that_an_earlier_descriptor_wrote_survives_the_mapping(box):
-    """As numpy.lib.format.open_memmap makes a file."""
-    (SHM / "array.npy").write_bytes(b"header")
     peer = box.peer()
-    fd = peer.open("/dev/shm/array.npy", O_RDWR)
+    peer.make("array", b"header")
+    fd = peer.shm_open("array")
     assert peer.lseek(fd, TOO_LARGE - 1, SEEK_SET) == TOO_LARGE - 1
     peer.write(fd, b"!")
     mapping = peer.map_in(fd)
@@ -145,25 +148,28 @@ def test_a_header_that_an_earlier_descriptor_wrote_survives_the_mapping(box):
     assert (peer.peek(mapping, 0, 6), peer.peek(mapping, TOO_LARGE - 1, 9)) == (b"header", b"!")
 
 
-def test_a_file_that_is_sized_and_then_opened_again_moves_when_it_is_mapped(box):
+def test_a_file_that_is_sized_and_then_opened_again_is_explained_when_it_is_mapped(box):
     """As pyarrow.create_memory_map makes a file."""
 
-    def fill(env):
+    def mapped(env):
+        box.shm("64m")
         peer = box.peer(env)
         peer.ftruncate(first := peer.open("/dev/shm/table", O_CREAT | O_WRONLY), TOO_LARGE)
         peer.close(first)
-        peer.touch_all(peer.map_in(peer.open("/dev/shm/table", O_RDWR)))
-        assert peer.stderr() == ""
+        return peer, peer.map_in(peer.open("/dev/shm/table", O_RDWR))
 
+    peer, mapping = mapped(PRELOAD)
+    setting = printed_settings(peer.stderr())
     with pytest.raises(ChildProcessError, match="ended with -7"):
-        fill({})
-    box.shm("64m")
-    fill(PRELOAD)
+        peer.touch_all(mapping)
+    peer, mapping = mapped({**PRELOAD, **setting})
+    peer.touch_all(mapping)
+    assert peer.stderr() == ""
 
 
 def test_a_file_that_has_been_mapped_to_write_moves_when_it_is_sized_again(box):
     peer = box.peer()
-    peer.ftruncate(fd := peer.open("/dev/shm/table", CREATE), 4096)
+    fd = peer.make("table", size=4096)
     peer.swap_through_mapping(fd, 0, b"kept")
     assert place(peer, fd) == "native"
     peer.ftruncate(fd, TOO_LARGE)
@@ -171,10 +177,10 @@ def test_a_file_that_has_been_mapped_to_write_moves_when_it_is_sized_again(box):
 
 
 @pytest.mark.parametrize("spelling", ["absolute", "working folder", "open folder", "link to /dev/shm"])
-def test_a_file_in_a_subfolder_moves_however_its_path_is_spelled(box, spelling):
+def test_a_listed_file_in_a_subfolder_spills_however_its_path_is_spelled(box, spelling):
     (folder := SHM / "job/rank 0").mkdir(parents=True)
     (box.tmp / "fast").symlink_to(SHM)
-    peer = box.peer()
+    peer = box.peer({**PRELOAD, "SHMSPILL_NAMES": "job/**"})
     if spelling == "working folder":
         peer.chdir(folder)
         fd = peer.open("cache", CREATE)
@@ -224,16 +230,14 @@ def test_deepspeed_sizes_its_buffers_by_one_write(box):
     assert written(PRELOAD) == 66 * MIB
 
 
-def test_small_pytorch_segments_stay_allocated_until_a_quarter_is_used(box):
+def test_pytorch_segments_stay_allocated_until_only_the_reserve_is_left(box):
     peer = box.peer()
-    large = peer.make("torch_1_2_999", size=2 * MIB)
-    small = [peer.make(f"torch_1_2_{number}", size=MIB) for number in range(70)]
-    assert place(peer, large) == "memfd"
-    assert [place(peer, fd) for fd in small] == ["native"] * 16 + ["memfd"] * 54
-    assert {peer.fstat(fd).st_blocks * 512 for fd in small} == {MIB} and peer.stderr() == ""
+    segments = [peer.make(f"torch_1_2_{number}", size=2 * MIB) for number in range(40)]
+    assert [place(peer, fd) for fd in segments] == ["native"] * 30 + ["memfd"] * 10
+    assert {peer.fstat(fd).st_blocks * 512 for fd in segments} == {2 * MIB} and peer.stderr() == ""
 
 
-@pytest.mark.parametrize("name, size", [("ucx_shm_posix_a", 4096), ("psm_0a1b2c3d", 2 * MIB)])
+@pytest.mark.parametrize("name, size", [("ucx_shm_posix_a", 4096), ("psm_0a1b2c3d", 65 * MIB)])
 def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name, size):
     peer = box.peer()
     fd = peer.make(name, size=size)
@@ -246,9 +250,9 @@ def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name,
 class TestWithoutLeases:
     """gVisor has none. Only what the table vouches for can move there."""
 
-    def peer(self, box, env=None):
+    def peer(self, box):
         no_leases = refusing(f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL)
-        return box.peer(env or {**PRELOAD, "SHMSPILL_MIN_FREE": 0}, no_leases)
+        return box.peer(PRELOAD, no_leases)
 
     @pytest.mark.parametrize("name", ["nccl-shm-send-a", "torch_1_2_3", "psm_a"])
     def test_a_known_segment_that_was_made_exclusively_moves(self, box, name):
@@ -264,9 +268,9 @@ class TestWithoutLeases:
         assert place(peer, copy) == "memfd" and peer.pread(fd, 4, 0) == b"same"
 
     def test_ranks_that_all_create_a_name_with_a_known_prefix_get_one_memory(self, box):
-        first, second = (self.peer(box, PRELOAD) for _ in range(2))
+        first, second = (self.peer(box) for _ in range(2))
         mine, theirs = (rank.shm_open("torch_cache", CREATE) for rank in (first, second))
-        first.ftruncate(mine, 4 * MIB)
+        first.ftruncate(mine, TOO_LARGE)
         first.pwrite(mine, b"same", 0)
         assert second.pread(theirs, 4, 0) == b"same"
 

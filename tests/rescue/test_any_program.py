@@ -5,7 +5,8 @@ import sys
 import pytest
 from harness import MIB, PROGRAMS, supplies
 from harness.box import MPI_WITHOUT_SSH, PRELOAD, SHM, warnings
-from harness.rescue import bare_then_preloaded
+from harness.left_alone import assert_left_alone
+from harness.rescue import bare_then_preloaded, printed_settings
 
 SHARING = PROGRAMS / "python_sharing.py"
 SIGBUS = -7
@@ -16,16 +17,15 @@ def supplied(request):
     return supplies.fetch(request.param)
 
 
-def assert_handed_over(box, name, writer, reader, ending=SIGBUS):
+def assert_handed_over(box, name, writer, reader, settings=None):
     """The writer fills `name` and exits. Then the reader checks the bytes and removes the name."""
     control = box.run(*writer)
-    assert control.returncode == ending, control
+    assert control.returncode == SIGBUS, control
     box.shm("64m")
-    assert warnings(box.ok(*writer, env=PRELOAD).stderr) == []
+    assert warnings(box.ok(*writer, env={**PRELOAD, **(settings or {})}).stderr) == []
     assert (SHM / name).is_symlink()
     assert warnings(box.ok(*reader, env=PRELOAD).stderr) == []
     box.assert_nothing_remains()
-    return control.stderr
 
 
 @pytest.mark.parametrize("name", ["weights", "29500", "x", "model v2.shard-0"])
@@ -33,11 +33,27 @@ def test_shared_memory_under_a_chosen_name(box, name):
     assert_handed_over(box, name, (sys.executable, SHARING, "create", name), (sys.executable, SHARING, "read", name))
 
 
-@pytest.mark.parametrize("supplied", ["arrays"], indirect=True)
-@pytest.mark.parametrize("call", ["memmap", "open_memmap", "pyarrow", "SharedArray"])
-def test_an_array_in_a_mapped_file(box, supplied, call):
+def array_job(supplied, call):
+    """The name, the command that writes it, and the one that reads it."""
     program, name = (supplied / "bin/python", PROGRAMS / "mapped_array.py", call), "features.npy"
-    assert_handed_over(box, name, (*program, "write", SHM / name), (*program, "read", SHM / name))
+    return name, (*program, "write", SHM / name), (*program, "read", SHM / name)
+
+
+@pytest.mark.parametrize("supplied", ["arrays"], indirect=True)
+@pytest.mark.parametrize("call", ["memmap", "open_memmap", "pyarrow"])
+def test_an_array_in_an_ordinary_file_gets_a_setting_before_its_bus_error(box, supplied, call):
+    name, writer, reader = array_job(supplied, call)
+    done = box.run(*writer, env=PRELOAD)
+    assert done.returncode == SIGBUS and box.leftovers() == [SHM / name] and not (SHM / name).is_symlink()
+    settings = printed_settings(done.stderr)
+    assert settings == {"SHMSPILL_NAMES": name}
+    box.shm("64m")
+    assert_handed_over(box, name, writer, reader, settings)
+
+
+@pytest.mark.parametrize("supplied", ["arrays"], indirect=True)
+def test_a_shared_array(box, supplied):
+    assert_handed_over(box, *array_job(supplied, "SharedArray"))
 
 
 @pytest.fixture
@@ -86,6 +102,11 @@ def intel_mpi():
 def test_an_intel_mpi_shared_window(box, intel_mpi):
     # One machine needs no network fabric, so libfabric is not installed.
     assert bare_then_preloaded(box, *intel_mpi, env={"I_MPI_FABRICS": "shm"}) == "OK 128\n"
+
+
+def test_an_intel_mpi_shared_window_that_fits_is_left_alone(box, intel_mpi):
+    # Its own segment has a sparse size of over 1 GB.
+    assert assert_left_alone(box, *intel_mpi, env={"I_MPI_FABRICS": "shm"}, shm="4g") == "OK 128\n"
 
 
 @pytest.fixture(params=[4, 5], ids="Open MPI {}".format)

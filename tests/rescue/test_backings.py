@@ -5,7 +5,7 @@ import os
 
 import pytest
 from harness import MIB, ROOT, sandbox
-from harness.box import ALWAYS, BACKINGS, PRELOAD, SHM, backing_of, eventually, warnings
+from harness.box import ALWAYS, BACKINGS, PRELOAD, SHM, TINY, backing_of, eventually, warnings
 from harness.system import with_own_tmpfs
 
 CREATE = os.O_CREAT | os.O_RDWR
@@ -31,6 +31,7 @@ def bad_folder(box, cause):
 @pytest.mark.parametrize("cause", ["is missing", "is not writable", "is full", "is on disk", "is on /dev/shm itself"])
 @pytest.mark.parametrize("then", ["memfd", "tmpfs"])
 def test_an_unfit_folder_gets_one_warning_and_the_next_backing_is_used(box, cause, then):
+    box.shm(TINY)
     folders = [bad_folder(box, cause)] + [box.folder()] * (then == "tmpfs")
     peer = box.peer({**PRELOAD, "SHMSPILL_DIR": ":".join(map(str, folders))})
     assert {place(peer, f"nccl-shm-send-{number}", 2 * MIB) for number in range(3)} == {then}
@@ -84,6 +85,7 @@ def test_hugetlbfs_serves_nccl_only(box):
 
 
 def test_a_huge_page_pool_that_runs_dry_passes_segments_on(box):
+    box.shm(TINY)
     env, hog = box.backing("hugetlbfs"), os.open(box.folder("hugetlbfs") / "filler", CREATE)
     with pytest.raises(OSError):
         os.posix_fallocate(hog, 0, 1 << 40)
@@ -108,6 +110,7 @@ def test_munmap_of_other_programs_huge_pages_is_not_rounded(box):
 
 @pytest.mark.parametrize("backing", BACKINGS)
 def test_programs_without_the_library_can_attach(box, backing):
+    box.shm(TINY)
     creator = box.peer(box.backing(backing))
     fd, path = creator.mkstemp("/dev/shm/nccl-XXXXXX")
     creator.ftruncate(fd, 2 * MIB)
@@ -196,6 +199,7 @@ def test_a_name_whose_file_was_removed_can_be_made_again(box):
 
 
 def test_nccl_names_go_with_their_creator_and_others_do_not(box):
+    box.shm(TINY)
     creator = box.peer()
     assert place(creator, "nccl-shm-send-a", 2 * MIB) == "memfd"
     creator.make_many(["ucx_shm_posix_a"])

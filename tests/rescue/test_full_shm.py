@@ -41,16 +41,22 @@ def in_a_temporary_folder(peer, run):
     return peer.open(peer.evaluate("__import__('tempfile').mkdtemp('', '', '/dev/shm')") + "/part", O_CREAT | O_WRONLY)
 
 
-# The glob, and a name that it must leave alone, if there is one.
+def in_a_private_folder(peer, run):
+    (SHM / "proxy_cache").mkdir(0o700)
+    return named("proxy_cache/0/1f", "proxy_cache/7/2c")(peer, run)
+
+
+# The glob, and a name that it must leave alone.
 FILES = {
     "a fixed name": (named("checkpoint"), "checkpoint", "checkpoints"),
     "a number": (named("frames_12", "frames_345"), "frames_*", "notes"),
     "a folder": (named("cache/a/b", "cache/c"), "cache/**", "notes/a"),
     "a numbered folder": (named("ckpt-500/a", "ckpt-1000/b"), "ckpt-*/**", "notes/a"),
-    "mkstemp": (lambda peer, run: peer.mkstemp("/dev/shm/XXXXXX")[0], "?*", "notes/a"),
-    "mkdtemp": (in_a_temporary_folder, "*/**", "notes"),
-    "shm_open": (lambda peer, run: peer.make(f"frames_{run}"), "*", "notes"),
-    "no name": (lambda peer, run: peer.open(SHM, O_TMPFILE | O_RDWR, 0o600), "**", None),
+    "a private folder": (in_a_private_folder, "proxy_cache/**", "notes/a"),
+    "mkstemp": (lambda peer, run: peer.mkstemp("/dev/shm/XXXXXX")[0], "??????", "notes"),
+    "mkdtemp": (in_a_temporary_folder, "????????/**", "notes/a"),
+    "shm_open": (lambda peer, run: peer.make(f"frames_{run}"), "frames_*", "notes"),
+    "no name": (lambda peer, run: peer.open(SHM, O_TMPFILE | O_RDWR, 0o600), "#[0-9]*", "notes"),
 }
 
 
@@ -71,7 +77,7 @@ def test_the_glob_fits_the_next_run_and_little_else(box, file):
     assert error == errno.ENOSPC and listed == {"SHMSPILL_NAMES": glob}
     peer, error = overfill(box, listed, make, 1)
     assert error == 0 and peer.stderr() == ""
-    assert not bystander or place(peer, named(bystander)(peer, 0)) == "native"
+    assert place(peer, named(bystander)(peer, 0)) == "native"
 
 
 @pytest.mark.parametrize(

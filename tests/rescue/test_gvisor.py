@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from harness import PROGRAMS, nccl, supplies
-from harness.box import PRELOAD
+from harness.box import PRELOAD, warnings
 from harness.gvisor import Gvisor
 from harness.rescue import assert_rescued, printed_settings
 
@@ -30,6 +30,15 @@ def both_ways(box, gvisor, *command, said=()):
 
 def test_nccl(box, gvisor, release):
     nccl.assert_split(both_ways(box, gvisor, *release.command()))
+
+
+def test_nccl_ranks_that_fit_together_all_stay(box, gvisor, release):
+    done = gvisor.run(box, *release.command(6, 1), env={**PRELOAD, "SHMSPILL_LOG": "info"})
+    assert done.returncode == 0 and nccl.places(done.stdout) == {"native": 6} and not warnings(done.stdout), done.stdout
+
+
+def test_nccl_ranks_that_race_for_the_last_room_all_succeed(box, gvisor, release):
+    nccl.assert_split(both_ways(box, gvisor, *release.command(12, 1)), total=12)
 
 
 def test_dataloader(box, gvisor, python):

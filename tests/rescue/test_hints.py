@@ -115,9 +115,22 @@ def test_a_descriptor_that_is_inherited(box):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_descriptor_that_was_opened_past_the_hooks_gets_no_setting(box):
+    def allocate(env):
+        box.shm("64m")
+        peer = box.peer({**PRELOAD, **env})
+        # A lookup in glibc itself passes over the library.
+        fd = peer.evaluate("ctypes.CDLL('libc.so.6').open(b'/dev/shm/frames', os.O_CREAT | os.O_RDWR, 0o600)")
+        return peer.errno_of("posix_fallocate", fd, 0, SIZE), warnings(peer.stderr())
+
+    for env in {}, {"SHMSPILL_NAMES": "**", "SHMSPILL_MODE": "always"}:
+        error, (line,) = allocate(env)
+        assert error == errno.ENOSPC and "no setting can help" in line and "SHMSPILL_" not in line
+
+
 def test_the_hint_keeps_the_users_globs(box):
     peer, _ = share_then_size(box, {**PRELOAD, "SHMSPILL_NAMES": "cache/*, !keep_*"})
-    assert printed_settings(peer.stderr()) == {"SHMSPILL_NAMES": "cache/*,!keep_*,*"}
+    assert printed_settings(peer.stderr()) == {"SHMSPILL_NAMES": "cache/*,!keep_*,frames_*"}
 
 
 def test_an_excluded_name(box):
@@ -150,8 +163,8 @@ def test_a_system_without_memfd(box):
         return peer.errno_of("posix_fallocate", peer.make(NAMES["pid"](peer)), 0, SIZE), warnings(peer.stderr())
 
     error, (hint,) = allocate({})
-    assert error == errno.ENOSPC and hint.endswith("put it in SHMSPILL_DIR and set SHMSPILL_NAMES='*'")
-    assert allocate({"SHMSPILL_DIR": box.folder(), "SHMSPILL_NAMES": "*"}) == (0, [])
+    assert error == errno.ENOSPC and hint.endswith("put it in SHMSPILL_DIR and set SHMSPILL_NAMES='frames_*'")
+    assert allocate({"SHMSPILL_DIR": box.folder(), "SHMSPILL_NAMES": "frames_*"}) == (0, [])
 
 
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])

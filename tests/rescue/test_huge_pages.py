@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, Missing, selection, supplies
-from harness.box import ALWAYS, PRELOAD, backing_of, figure
+from harness.box import ALWAYS, PRELOAD, TINY, backing_of, figure
 from harness.system import KERNEL, refusing
 
 SIZE = 9_637_892
@@ -16,9 +16,9 @@ def huge_mib(peer):
     return int(re.search(r"ShmemPmdMapped: +(\d+)", peer.evaluate("open('/proc/self/smaps_rollup').read()"))[1]) >> 10
 
 
-def filled(peer, name="nccl-shm-send-a"):
+def filled(peer, name="nccl-shm-send-a", where="memfd"):
     fd = peer.make(name, size=SIZE)
-    assert backing_of(peer.where(fd)) != "native"
+    assert backing_of(peer.where(fd)) == where
     mapping = peer.map_in(fd)
     assert peer.peek(mapping, 0, SIZE) == bytes(SIZE)
     assert (peer.fstat(fd).st_size, peer.fstat(fd).st_blocks * 512) == (SIZE, -(-SIZE // 4096) * 4096)
@@ -32,13 +32,14 @@ def kernel_collapses():
         raise Missing("needs Linux 6.1 with transparent huge pages")
 
 
-@pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
-def test_creator_and_peer_map_huge_pages(box, kernel_collapses, backing):
-    env = box.backing(backing)
+@pytest.mark.parametrize("shm, where", [(TINY, "memfd"), (TINY, "tmpfs"), ("64m", "native"), ("16g", "native")])
+def test_creator_and_peer_map_huge_pages(box, kernel_collapses, shm, where):
+    env = PRELOAD if where == "native" else box.backing(where)
     # A compaction that is slow on a busy machine ends the attempt, as it should.
     for attempt in range(10):
+        box.shm(shm)
         creator, peer = box.peer(env), box.peer(env)
-        filled(creator, f"nccl-shm-send-{attempt}")
+        filled(creator, f"nccl-shm-send-{attempt}", where)
         peer.touch_all(peer.map_in(peer.shm_open(f"nccl-shm-send-{attempt}")))
         if huge_mib(creator) == 8:
             break
@@ -46,13 +47,15 @@ def test_creator_and_peer_map_huge_pages(box, kernel_collapses, backing):
 
 
 @pytest.mark.parametrize("refusal", ["setting", "old kernel", "no free huge page", "denied to the process"])
-def test_without_huge_pages_the_bytes_are_the_same_and_nothing_is_said(box, refusal):
+@pytest.mark.parametrize("shm, where", [(TINY, "memfd"), ("64m", "native")])
+def test_without_huge_pages_the_bytes_are_the_same_and_nothing_is_said(box, refusal, shm, where):
+    box.shm(shm)
     code = {"old kernel": errno.EINVAL, "no free huge page": errno.ENOMEM}.get(refusal)
     env = {**PRELOAD, "SHMSPILL_HUGEPAGES": "off" if refusal == "setting" else "auto"}
     peer = box.peer(env, refusing("madvise", code) if code else ())
     if refusal == "denied to the process":
         peer.c("prctl", 41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE
-    filled(peer)
+    filled(peer, where=where)
     assert huge_mib(peer) == 0 and peer.stderr() == ""
 
 

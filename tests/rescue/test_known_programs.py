@@ -9,7 +9,7 @@ from os import O_CREAT, O_EXCL, O_RDONLY, O_RDWR, O_WRONLY
 
 import pytest
 from harness import MIB, ROOT
-from harness.box import PRELOAD, SHM, eventually
+from harness.box import PRELOAD, SHM, TINY, eventually
 from harness.moves import TOO_LARGE, place
 from harness.system import refusing
 
@@ -21,13 +21,15 @@ SEQUENCES = {
     "PyTorch": ("shm_open", "torch_12_345_0", "truncate allocate map share"),
     "Extensions of PyTorch": ("shm_open", "torch_shared_1", "truncate map share"),
     "Python SharedMemory": ("shm_open", "psm_0a1b2c3d", "truncate map share"),
-    "Python multiprocessing": ("open", "pym-12-a1b2c3d4", "unlink truncate map"),
     "joblib": ("open to write", "joblib_memmapping_folder_12_0a_1b/12-34-5c.pkl", "write share"),
-    "vLLM": ("open", "vllm_offload_engine.mmap", "share truncate map"),
+    "vLLM": ("shm_open", "vllm_mq_0a1b2c3d", "truncate map share"),
+    "vLLM's regions": ("open", "vllm_offload_engine.mmap", "share truncate map"),
     "Ray": ("mkstemp", "plasmaXXXXXX", "unlink truncate map"),
-    "SGLang": ("shm_open", "sglang_mm_1", "start_small map share truncate"),
+    "SGLang": ("shm_open", "sglang_mm_1", "truncate map share"),
     "Open MPI": ("open", "osc_sm.host.1a2b0001.0.3", "truncate map share"),
     "MPICH": ("mkstemp", "mpich_shar_tmpXXXXXX", "seek map share"),
+    "MPICH's first segments": ("shm_open", "mpich_shm_1a2b3c4d_0", "share truncate map"),
+    "Intel MPI": ("mkstemp", "Intel_MPI_XXXXXX", "seek map share"),
     "UCX": ("shm_open", "ucx_shm_posix_1a2b3c4d", "write map share"),
     "PostgreSQL": ("shm_open", "PostgreSQL.1234567", "allocate map share"),
     "Triton": ("shm_open", "triton_python_backend_shm_region_1", "start_small map share truncate"),
@@ -36,8 +38,9 @@ SEQUENCES = {
 }
 NOT_EXCLUSIVE = ["NCCL, to 2.11", "joblib", "Open MPI", "DeepSpeed"]
 SIZED_FIRST = [
-    program for program in SEQUENCES if re.match("NCCL|.*PyTorch|Python Shared|Ray|Open MPI|PostgreSQL", program)
+    program for program, (*_, steps) in SEQUENCES.items() if re.match("(unlink )?(truncate|allocate)", steps)
 ]
+CAN_MOVE = [*SIZED_FIRST, "MPICH", "Intel MPI"]
 
 
 class Segment:
@@ -101,7 +104,9 @@ class Segment:
 @pytest.mark.outside
 def test_every_row_of_the_table_has_a_sequence():
     table = (ROOT / "src/spill/src/policy/families.rs").read_text().split("const FAMILIES")[1].split("\n];")[0]
-    assert {program.split(",")[0] for program in SEQUENCES} == set(re.findall(r"^    // (.*)", table, re.MULTILINE))
+    assert {program.split(",")[0] for program in SEQUENCES} == set(
+        re.findall(r"^    // ([^:\n]*)", table, re.MULTILINE)
+    )
 
 
 @pytest.mark.parametrize("shm, size", [(64, 100), pytest.param(1100, 1200, marks=pytest.mark.full)])
@@ -129,11 +134,21 @@ def test_nothing_spills_where_shm_is_as_large_as_a_hosts(box, program):
     assert place(segment.peer, segment.fd) == "native" and box.keepers() == []
 
 
-@pytest.mark.parametrize("program", SIZED_FIRST)
-def test_a_small_segment_of_a_program_that_sizes_first_stays_native(box, program):
-    segment = Segment(box, box.peer(), PRELOAD, program, 2 * MIB - 1).run(without=["unlink"])
+@pytest.mark.parametrize("program", CAN_MOVE)
+def test_a_segment_that_fits_stays_native_if_its_program_lets_it_move_later(box, program):
+    segment = Segment(box, box.peer(), PRELOAD, program, 60 * MIB).run(without=["unlink"])
     segment.peer.pwrite(segment.fd, b"alive", 0)
-    assert box.peer({}).contents(segment.name) == b"alive" and box.keepers() == []
+    assert box.peer({}).contents(segment.name) == b"alive" and box.leftovers() == [SHM / segment.name]
+
+
+@pytest.mark.parametrize("program", [program for program in SEQUENCES if program not in CAN_MOVE])
+def test_any_other_programs_segment_has_to_spill_as_it_is_made(box, program):
+    """Where it is made in a /dev/shm that counts as ample, it is not rescued later."""
+    env = {**PRELOAD, "SHMSPILL_MIN_FREE": 0}
+    segment = Segment(box, box.peer(env), env, program, TOO_LARGE)
+    segment.write = lambda: segment.peer.evaluate(f"[os.write({segment.fd}, bytes({MIB})) for _ in range(100)]")
+    with pytest.raises(OSError, match="No space left on device"):
+        segment.run().assert_is_whole()
 
 
 SERVER = """
@@ -153,6 +168,7 @@ def test_a_health_check_without_the_library_reads_a_small_shared_memory(box):
 
 @pytest.mark.parametrize("size", [4096, TOO_LARGE])
 def test_only_the_names_of_nccl_itself_go_with_their_creator(box, size):
+    box.shm(TINY)
     creator, users = box.peer(), ["nccl-timings", "nccl-a1b2c3", "nccl-shm-notes"]
     for name in users:
         creator.make(name, b"kept", size)

@@ -61,10 +61,10 @@ def test_kernel_memory_counts_as_free_on_cgroup_v1_if_it_can_be_cache(box, host_
 
 @pytest.mark.parametrize("call", [("ftruncate",), ("posix_fallocate", 0)], ids=lambda call: call[0])
 def test_a_segment_that_has_no_memory_to_move_to_does_not_take_it_in_shm(box, call):
-    """/dev/shm has room for it, but its pages count against the same limit."""
+    """/dev/shm has room for it in the reserve, but its pages count against the same limit."""
     peer, _ = limited(box, usage=120 * MIB)
     fd, _ = peer.mkstemp("/dev/shm/nccl-XXXXXX")
-    assert peer.errno_of(call[0], fd, *call[1:], 16 * MIB) == errno.ENOSPC
+    assert peer.errno_of(call[0], fd, *call[1:], 62 * MIB) == errno.ENOSPC
     assert box.free() == 64 * MIB and "Raise the container's memory limit" in peer.stderr()
 
 

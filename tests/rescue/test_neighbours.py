@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import MIB, PROGRAMS, Missing, supplies
 from harness.box import MPI_WITHOUT_SSH, PRELOAD, SHM, backing_of, eventually, warnings
+from harness.left_alone import ROOMY, assert_left_alone, hidden_entries
 from harness.rescue import NO_ROOM, assert_doctor_blames_room, bare_then_preloaded
 
 SHARING = PROGRAMS / "python_sharing.py"
@@ -21,6 +22,11 @@ def python():
 @pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
 def test_dataloader(box, python, strategy):
     assert bare_then_preloaded(box, python, PROGRAMS / "loader.py", strategy, "batches") == "OK\n"
+
+
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_a_dataloader_that_fits_is_left_alone(box, python, strategy):
+    assert assert_left_alone(box, python, PROGRAMS / "loader.py", strategy, "few", shm="64m") == "OK\n"
 
 
 def test_a_tensor_outlives_its_producer(box, python):
@@ -63,7 +69,8 @@ def test_programs_that_ask_for_the_free_space_and_fall_back_to_disk_still_do(box
 @pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 def test_the_same_programs_spill_when_told_of_room(box, python, task, backing):
     env = {**box.backing(backing), "SHMSPILL_REPORT_FREE": "on"}
-    assert backing_of(box.ok(python, SHARING, *task, env=env).stdout) == backing
+    # An array's file has no name when it gets its size, and such a file always moves to a memfd.
+    assert backing_of(box.ok(python, SHARING, *task, env=env).stdout) == ("memfd" if task[0] == "arrays" else backing)
     # joblib removes its folder's files by relative names, which leaves them to the next spill.
     sweeper = box.peer(env)
     sweeper.make("ucx_shm_posix_next")
@@ -103,6 +110,11 @@ def test_an_mpi_shared_window(box, mpi):
     assert "OK 128\n" in bare_then_preloaded(box, *mpi, failure=failure, env=MPI_WITHOUT_SSH)
 
 
+def test_an_mpi_shared_window_that_fits_is_left_alone(box, mpi):
+    # UCX's own POSIX segments spill as they are made.
+    assert "OK 128\n" in assert_left_alone(box, *mpi, env={**MPI_WITHOUT_SSH, "UCX_TLS": "self,sysv"})
+
+
 @pytest.fixture
 def postgres():
     for found in sorted(glob.glob("/usr/lib/postgresql/*/bin"))[-1:]:
@@ -138,6 +150,10 @@ def test_a_postgresql_parallel_hash_join(box, postgres):
     said = query(PRELOAD, JOIN)
     assert "Parallel Hash Join" in said and "400000|80000200000\n" in said, said
     box.assert_nothing_remains()
+    box.shm(ROOMY)
+    with hidden_entries() as found:
+        assert query(PRELOAD, JOIN).endswith("400000|80000200000\n")
+    assert not found
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +165,10 @@ def vllm():
 def test_vllm(box, vllm, shm, task):
     command = vllm, PROGRAMS / "vllm_sharing.py", *task.split()
     assert "OK\n" in bare_then_preloaded(box, *command, failure="Insufficient space in /dev/shm", shm=shm)
+
+
+def test_a_vllm_queue_that_fits_is_left_alone(box, vllm):
+    assert "OK\n" in assert_left_alone(box, vllm, PROGRAMS / "vllm_sharing.py", "queue")
 
 
 @pytest.fixture
@@ -168,6 +188,11 @@ def supplied(request):
 )
 def test_servers_and_loaders(box, supplied, program, failure):
     assert bare_then_preloaded(box, supplied / "python", PROGRAMS / program, failure=failure) == "OK\n"
+
+
+@pytest.mark.parametrize("supplied", ["sglang"], indirect=True)
+def test_an_sglang_queue_that_fits_is_left_alone(box, supplied):
+    assert assert_left_alone(box, supplied / "python", PROGRAMS / "sglang_queue.py") == "OK\n"
 
 
 @pytest.mark.parametrize("supplied", ["ucx"], indirect=True)

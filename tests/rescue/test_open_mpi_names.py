@@ -18,7 +18,7 @@ NAMES = [
 
 
 def create(rank, name):
-    """The calls of `opal_shmem_segment_create`, with a size that fits once, and not thrice."""
+    """The calls of `opal_shmem_segment_create`, with a size that fits twice, and not thrice."""
     rank.ftruncate(fd := rank.open(SHM / name, CREATE, 0o600), 30 * MIB)
     has_moved = (SHM / name).is_symlink()
     mapping = rank.map_in(fd)
@@ -39,10 +39,10 @@ def test_the_segments_move_when_sized_and_a_peer_attaches(box, name):
     for each in names:
         mapping, has_moved = create(leader, each)
         attached = other.map_in(other.open(SHM / each, os.O_RDWR))
-        leader.unlink(SHM / each)
         other.touch_all(attached)
+        leader.unlink(SHM / each)
         other.poke(attached, 29 * MIB, b"reduced")
-        assert has_moved and leader.peek(mapping, 29 * MIB, 7) == b"reduced"
+        assert has_moved == (each == names[-1]) and leader.peek(mapping, 29 * MIB, 7) == b"reduced"
     assert leader.stderr() == other.stderr() == ""
     box.assert_nothing_remains()
 
@@ -50,5 +50,5 @@ def test_the_segments_move_when_sized_and_a_peer_attaches(box, name):
 def test_a_users_file_with_such_a_prefix_stays(box):
     user = box.peer(PRELOAD)
     for name in "osc_ucx.log", "xhc_shmem_seg.txt", "acoll_coll_shmem_seg.tar.gz", "shmem_job_17.out":
-        user.ftruncate(user.open(SHM / name, CREATE, 0o600), 8 * MIB)
+        user.ftruncate(user.open(SHM / name, CREATE, 0o600), 100 * MIB)
         assert not (SHM / name).is_symlink()

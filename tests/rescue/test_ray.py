@@ -5,6 +5,7 @@ import json
 import pytest
 from harness import MIB, PROGRAMS, supplies
 from harness.box import PRELOAD, warnings
+from harness.left_alone import assert_left_alone
 
 STORE = 1024 * MIB
 FALLS_BACK = "instead of /dev/shm because /dev/shm has only"
@@ -28,3 +29,9 @@ def test_the_object_store_stays_in_memory_at_the_size_asked_for(box, ray):
     assert store["file"].startswith("/memfd:") and store["size"] == STORE, done
     assert FALLS_BACK not in done.stderr and warnings(done.stderr) == [], done
     box.assert_nothing_remains()
+
+
+@pytest.mark.parametrize("ray", ["alone"], indirect=True)
+def test_an_object_store_that_fits_needs_no_link_and_no_keeper(box, ray):
+    store = json.loads(assert_left_alone(box, *ray, shm="1500m").splitlines()[-1])
+    assert store["file"].startswith(("/memfd:", "/dev/shm/")) and store["size"] == STORE

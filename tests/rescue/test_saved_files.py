@@ -82,7 +82,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-def test_a_file_stays_until_it_is_mapped_shared_and_writable(box, use):
+def test_a_file_stays_however_it_is_sized_and_a_mapping_to_write_gets_the_setting(box, use):
     peer = box.peer()
     fd = peer.open(SHM / "table", O_CREAT | O_RDWR)
     peer.write(fd, b"kept")
@@ -90,7 +90,8 @@ def test_a_file_stays_until_it_is_mapped_shared_and_writable(box, use):
     assert box.leftovers() == [SHM / "table"] and not (SHM / "table").is_symlink()
     assert peer.fstat(fd).st_size == TOO_LARGE and peer.stderr() == ""
     mapping = peer.map_in(fd)
-    assert place(peer, fd) == "memfd" and peer.peek(mapping, 0, 4) == b"kept"
+    assert place(peer, fd) == "native" and peer.peek(mapping, 0, 4) == b"kept"
+    assert box.leftovers() == [SHM / "table"] and printed_settings(peer.stderr()) == {"SHMSPILL_NAMES": "table"}
 
 
 @pytest.mark.parametrize("access", [O_RDONLY, O_WRONLY, O_RDWR])
@@ -102,9 +103,12 @@ def test_a_seek_changes_nothing(box, access):
     assert (SHM / "index").lstat() == before and peer.stderr() == ""
 
 
-def test_the_fallocate_command_gets_its_room(box):
+def test_the_fallocate_command_gets_its_room_once_its_file_is_listed(box):
     command = "fallocate", "-l", "200M", SHM / "test"
     assert "No space left on device" in box.fails(*command)
     box.shm("64m")
-    assert box.ok(*command, env=PRELOAD).stderr == ""
+    listed = printed_settings(box.fails(*command, env=PRELOAD))
+    assert listed == {"SHMSPILL_NAMES": "test"} and box.leftovers() == [SHM / "test"]
+    box.shm("64m")
+    assert box.ok(*command, env={**PRELOAD, **listed}).stderr == ""
     assert (SHM / "test").stat().st_blocks * 512 == 200 * MIB

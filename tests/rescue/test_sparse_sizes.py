@@ -37,7 +37,7 @@ def in_subfolders(peer, number):
 
 @pytest.mark.parametrize(
     "make, count, size",
-    [(named, 8, 11 * MIB), (named, 300, MIB // 4), (nameless, 8, 11 * MIB), (in_subfolders, 8, 11 * MIB)],
+    [(named, 8, 11 * MIB), (named, 300, MIB // 4), (nameless, 100, 3 * MIB // 4)],
 )
 def test_files_that_fit_alone_but_not_together(box, make, count, size):
     def run(env):
@@ -52,6 +52,41 @@ def test_files_that_fit_alone_but_not_together(box, make, count, size):
         run({})
     box.shm("64m")
     assert run(PRELOAD).count("native") == (64 * MIB - RESERVE) // size
+
+
+def test_the_holes_of_ordinary_files_in_subfolders_count_too(box):
+    peer = box.peer()
+    files = [in_subfolders(peer, number) for number in range(5)]
+    for fd in files:
+        peer.ftruncate(fd, 11 * MIB)
+    segment = peer.make("frames", size=11 * MIB)
+    fill_all(peer, [segment, *files])
+    assert [place(peer, fd) for fd in (segment, *files)] == ["memfd"] + ["native"] * 5
+
+
+@pytest.mark.parametrize("shm, size, guests", [(64, 40, 3), pytest.param(1024, 600, 2, marks=pytest.mark.full)])
+def test_guests_whose_memory_has_no_name(box, shm, size, guests):
+    """As QEMU makes it: mkstemp, unlink, ftruncate and mmap. No guest can see the holes of another's."""
+
+    def run(env):
+        box.shm(f"{shm}m")
+        peers = [box.peer(env) for _ in range(guests)]
+        for peer in peers:
+            fd, path = peer.mkstemp("/dev/shm/qemu_back_mem.pc.ram.XXXXXX")
+            peer.unlink(path)
+            peer.ftruncate(fd, size * MIB)
+            peer.map_in(fd)
+        try:
+            for peer in peers:
+                peer.touch_all(0)
+            assert box.leftovers() == [] and {peer.stderr() for peer in peers} == {""}
+        finally:
+            for peer in peers:
+                peer.process.kill()
+
+    with pytest.raises(ChildProcessError, match="ended with -7"):
+        run({})
+    run(PRELOAD)
 
 
 @pytest.mark.parametrize("at_once", [False, True], ids=["in turn", "at once"])

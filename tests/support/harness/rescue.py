@@ -21,7 +21,7 @@ def assert_doctor_blames_room(box: Box, log: str) -> None:
 def printed_settings(stderr: str) -> dict[str, str]:
     """What a shell would make of the assignments that end the library's one line."""
     (line,) = warnings(stderr)
-    assignments = re.search("SHMSPILL_[A-Z]+=.*", line)
+    assignments = re.search("SHMSPILL_[A-Z_]+=.*", line)
     assert assignments, line
     return dict(word.split("=", 1) for word in shlex.split(assignments[0]))
 

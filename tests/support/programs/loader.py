@@ -1,4 +1,4 @@
-"""usage: loader.py STRATEGY batches|orphan|soak"""
+"""usage: loader.py STRATEGY batches|few|orphan|soak"""
 
 import contextlib
 import os
@@ -78,6 +78,8 @@ torch.set_num_threads(1)
 multiprocessing.set_sharing_strategy(sys.argv[1])
 if sys.argv[2] == "batches":
     list(checked_batches(10, 48 << 20))
+elif sys.argv[2] == "few":
+    list(checked_batches(20, 4 << 20))
 elif sys.argv[2] == "soak":
     for at in checked_batches(2100, 9 << 20):
         if at in (200, 2050):
