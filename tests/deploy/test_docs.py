@@ -33,7 +33,12 @@ def test_the_programs_page_has_every_family():
         return "Yes" if re.search("SIZED_FIRST|FILLED", row) else ""
 
     families = [
-        (row.split("\n")[0], globs(row, "shm_open"), globs(row, "open") + globs(row, "mkstemp"), sizes_first(row))
+        (
+            re.split("[:\n]", row)[0],
+            globs(row, "shm_open"),
+            globs(row, "open") + globs(row, "mkstemp"),
+            sizes_first(row),
+        )
         for row in table.split("    // ")[1:]
     ]
     page = (ROOT / "docs/programs.md").read_text().split("## Known programs")[1].split("\n## ")[0]

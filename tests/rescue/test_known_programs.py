@@ -32,6 +32,7 @@ SEQUENCES = {
     "Intel MPI": ("mkstemp", "Intel_MPI_XXXXXX", "seek map share"),
     "UCX": ("shm_open", "ucx_shm_posix_1a2b3c4d", "write map share"),
     "PostgreSQL": ("shm_open", "PostgreSQL.1234567", "allocate map share"),
+    "Chromium": ("mkstemp", ".org.chromium.Chromium.XXXXXX", "truncate allocate map share"),
     "Triton": ("shm_open", "triton_python_backend_shm_region_1", "start_small map share truncate"),
     "DALI": ("shm_open", "nvidia_dali_a1b2c3", "unlink start_small map truncate"),
     "DeepSpeed": ("shm_open", "deepspeed_allreduce_buffer_0_127.0.0.1_29500_0", "write map share"),
