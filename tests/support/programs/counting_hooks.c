@@ -10,7 +10,7 @@ struct { const char *name; int calls; } COUNTER;
     long function(long a, long b, long c, long d, long e, long f) {                     \
         long (*next)(long, long, long, long, long, long) = dlsym((void *)-1, #function); \
         COUNTER.calls += COUNTER.name && !strcmp(COUNTER.name, #function);              \
-        return next ? next(a, b, c, d, e, f) : -1;                                      \
+        return next ? next(a, b, c, d, e, f) : 0;                                       \
     }
 
 EXPORTS

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -24,14 +25,15 @@ static int later_count, was_known;
 static void **memory, **memory_end, *expected, *plugin;
 static Function *function;
 static Counter *counters[2];
-static long arguments[6];
+static long arguments[6], plugin_start;
 static _Atomic int is_armed, is_stuck;
 
 static int is(const char *when) { return !strcmp(getenv("WHEN"), when); }
 static int has(const char *part) { return strstr(name, part) != NULL; }
 
 static int note_object(struct dl_phdr_info *object, size_t size, void *unused) {
-    if (memory && *object->dlpi_name) later[later_count++] = object->dlpi_name;
+    if (!strcmp(object->dlpi_name, getenv("PLUGIN"))) plugin_start = object->dlpi_addr;
+    else if (memory && *object->dlpi_name) later[later_count++] = object->dlpi_name;
     for (int at = 0; at < object->dlpi_phnum && strstr(object->dlpi_name, "libshmspill"); at++) {
         const ElfW(Phdr) *part = object->dlpi_phdr + at;
         if (part->p_type != PT_LOAD || !(part->p_flags & PF_W)) continue;
@@ -67,7 +69,7 @@ static int visit(void) { return 1; }
 /* One number serves as a name in the working directory, a buffer, a closed descriptor and meaningless flags. */
 static void choose_arguments(void) {
     char *any = (char *)0x70000000;
-    CHECK(syscall(SYS_mmap, any, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == (long)any);
+    CHECK(mmap(any, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == any);
     strcpy(any, "nothingXXXXXX");
     for (int at = 0; at < 6; at++) arguments[at] = (long)any;
     if (has("munmap") || has("backtrace") || has("lio_listio")) arguments[1] = arguments[2] = 0;
@@ -76,6 +78,8 @@ static void choose_arguments(void) {
     if (has("scandir")) arguments[2 + has("dirat")] = arguments[3 + has("dirat")] = 0;
     if (has("ftw")) arguments[1] = (long)visit, arguments[2] = 1, arguments[3] = 0;
     if (has("readdir") || has("closedir")) arguments[0] = (long)opendir(".");
+    if (has("sendm")) arguments[1] += 64, arguments[2] = 0;
+    if (has("sem_close")) arguments[0] = (long)sem_open("/a", O_CREAT, 0600, 0);
     if (has("fclose")) arguments[0] = (long)stdin;
     if (has("freopen")) arguments[2] = (long)stdin;
     if (has("system") || has("popen")) strcpy(any, ":");
@@ -101,6 +105,7 @@ static int stay(struct dl_phdr_info *object, size_t size, void *unused) {
 #if defined __GLIBC__ && defined __x86_64__
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stddef.h>
 #include <sys/prctl.h>
 #include <ucontext.h>
 
@@ -114,13 +119,15 @@ static void unmap_and_stay(int signal, siginfo_t *info, void *context) {
 static void stop_after_unmapping(void) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_munmap, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_munmap, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (unsigned)plugin_start, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = unmap_and_stay, .sa_flags = SA_SIGINFO}, NULL);
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps}) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){6, steps}) == 0);
 }
 #else
 static void stop_after_unmapping(void) { CHECK(!"this needs glibc on x86-64"); }
