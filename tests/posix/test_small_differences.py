@@ -59,7 +59,9 @@ def test_the_answers_are_a_native_files(box, backing, subject, user, mode):
 def test_another_users_watch_sees_a_write(box, backing):
     env = env_for(box, backing)
     watcher, producer = box.peer(env, user=OTHER), box.peer(env)
-    fd, watches = produce(producer, backing), watcher.c("inotify_init1", os.O_NONBLOCK)
+    produce(producer, backing)
+    # The kernel reports nothing that is done through the description that `memfd_create` gave.
+    fd, watches = producer.shm_open("frames"), watcher.c("inotify_init1", os.O_NONBLOCK)
     watcher.c("inotify_add_watch", watches, PATH.encode(), 2)
     producer.pwrite(fd, b"new", 0)
     assert watcher.read(watches, 64)

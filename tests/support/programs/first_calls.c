@@ -80,6 +80,7 @@ static void choose_arguments(void) {
     if (has("readdir") || has("closedir")) arguments[0] = (long)opendir(".");
     if (has("sendm")) arguments[1] += 64, arguments[2] = 0;
     if (has("sem_close")) arguments[0] = (long)sem_open("/a", O_CREAT, 0600, 0);
+    if (has("readdir")) arguments[2] += 1024;
     if (has("fclose")) arguments[0] = (long)stdin;
     if (has("freopen")) arguments[2] = (long)stdin;
     if (has("system") || has("popen")) strcpy(any, ":");
