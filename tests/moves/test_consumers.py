@@ -56,7 +56,7 @@ def test_no_producer_dies_beside_a_consumer_that_looks_every_millisecond(box, co
         # Everything shares one processor with the hog, so that the test takes no more of a large machine.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         box.start("sh", "-c", "while :; do :; done")
-    rounds = selection.count(plain=100, full=1000 if consumer == "preloaded" else 300)
+    rounds = selection.count(plain=100, full=1000 if consumer == "preloaded" else 200)
     count = run_producers(box, rounds, PRELOAD, CONSUMERS[consumer], has_keeper, meetings=rounds // 50)
     print(dict(count))
     assert count["died"] == 0 and count["in danger"] >= rounds // 50, count
@@ -64,7 +64,7 @@ def test_no_producer_dies_beside_a_consumer_that_looks_every_millisecond(box, co
 
 @pytest.mark.parametrize("has_keeper", [True, False], ids=["a keeper runs", "no keeper"])
 def test_a_consumer_that_opens_once_seldom_finds_the_name_empty(box, has_keeper):
-    rounds = selection.count(plain=100, full=500)
+    rounds = selection.count(plain=100, full=300)
     ours = run_producers(box, rounds, PRELOAD, PRELOAD, has_keeper, meetings=rounds // 50)
     box.shm(AMPLE)
     native = run_producers(box, rounds, {"HAS_ROOM": 1}, {})

@@ -107,9 +107,11 @@ def test_a_segment_that_is_allocated_in_steps_is_rescued(box, call, steps):
 
 @pytest.mark.parametrize("call", ALLOCATIONS)
 def test_a_range_that_has_its_pages_needs_no_room(box, call):
+    """The file has holes elsewhere, and cannot move."""
     peer = box.peer()
     fd = peer.make("pool", size=40 * MIB)
     peer.pwrite(fd, bytes(24 * MIB), 0)
     box.fill()
+    os.open(SHM / "pool", os.O_RDONLY)
     assert peer.errno_of(*ALLOCATIONS[call](fd, 0, 24 * MIB)) == 0
     assert place(peer, fd) == "native" and peer.stderr() == ""

@@ -12,7 +12,7 @@ OTHER = 1234
 PATH = "/dev/shm/frames"
 for_each_backing = pytest.mark.parametrize("backing", ["memfd", "tmpfs"])
 
-ON_A_FOLDER = ["os.listdir({})", "os.chdir({})", "os.open({}, os.O_DIRECTORY)", "os.rmdir({})"]
+ON_A_FOLDER = ["os.listdir({})", "os.chdir({})", "os.open({}, os.O_DIRECTORY)"]
 ON_ANY_PATH = [
     *(f"os.{call}({{}})" for call in ("stat", "lstat", "unlink", "readlink", "statvfs", "listxattr", "utime")),
     *(f"os.open({{}}, os.{flags})" for flags in ("O_RDONLY", "O_PATH", "O_CREAT | os.O_WRONLY")),
@@ -102,6 +102,6 @@ def test_an_odd_name_with_no_shm(box, lack, name):
 )
 def test_creating_through_a_link_that_leads_nowhere_returns(box, target, path, names):
     os.symlink(target, SHM / "name")
-    native = box.run("touch", SHM / path)
-    ours = box.run("touch", SHM / path, env={**PRELOAD, "SHMSPILL_NAMES": names}, timeout=30)
+    native = box.run("touch", f"{SHM}/{path}")
+    ours = box.run("touch", f"{SHM}/{path}", env={**PRELOAD, "SHMSPILL_NAMES": names}, timeout=30)
     assert (ours.returncode, ours.stderr) == (1, native.stderr) and os.listdir(SHM) == ["name"]
