@@ -9,8 +9,8 @@ use rustix::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, Stat, Statx};
 
 /// How the names start that known programs make by `open` or `mkstemp`. The engine has their exact shapes.
-pub const KNOWN_STARTS: &str =
-    "nccl- plasma vllm_ sglang_ mpich_ Intel_MPI_ vader_segment. sm_segment. osc_ xhc_shmem acoll_coll shmem_job_";
+pub const KNOWN_STARTS: &str = "nccl- plasma vllm_ sglang_ mpich_ Intel_MPI_ vader_segment. \
+    sm_segment. osc_ xhc_shmem acoll_coll shmem_job_ .org.chromium. .com.google.";
 
 /// From this size on, `ftruncate` and `fallocate` examine a descriptor with no record: it may have been inherited.
 pub const LARGE_SIZE: u64 = 8 << 20;

@@ -90,6 +90,12 @@ const FAMILIES: &[Family] = &[
     Family { mkstemp: &["Intel_MPI_??????"], usage: Usage::MAPPED_FIRST, ..ROW },
     // PostgreSQL
     Family { shm_open: &["PostgreSQL.*"], usage: Usage::SIZED_FIRST, ..ROW },
+    // Chromium
+    Family {
+        mkstemp: &[".org.chromium.Chromium.??????", ".com.google.Chrome.??????"],
+        usage: Usage::SIZED_FIRST,
+        ..ROW
+    },
     // joblib: it fills its files by `write`.
     Family { open: &["joblib_memmapping_folder_[0-9]*/*"], usage: Usage::WRITTEN, ..ROW },
     // UCX: it fills its segments by `write`.
