@@ -44,6 +44,8 @@ pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) 
     };
     let placed = move_if_due(file, need, weighed.fit, room);
     if weighed.is_close && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
+        // Setting the size may have allocated the last page.
+        let needed = fs::fstat(file.fd).map_or(needed, |stat| need.growth.missing(&stat));
         let fit = sparse::weigh_again(file, needed, room);
         return Ok(if fit == Fit::Yes { placed } else { move_if_due(file, need, fit, room) });
     }
