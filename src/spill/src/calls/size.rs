@@ -55,10 +55,12 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
 #[inline(never)]
 pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native) -> Result<()> {
-    if let Some(end) = offset.checked_add(len).filter(|_| mode == 0 && offset >= 0 && len > 0)
+    if let Some(end) = offset.checked_add(len).filter(|_| mode & !libc::FALLOC_FL_KEEP_SIZE == 0 && offset >= 0 && len > 0)
         && let growth = (Growth { start: offset as u64, end: end as u64 })
         && (growth.end >= LARGE_SIZE || descriptors::get(fd).is_some())
         && let Some(file) = examine(fd)
+        // Within the file's size, keeping that size makes no difference.
+        && (mode == 0 || end <= file.stat.st_size)
         && growth.missing(&file.stat) > 0
         && file.kind() != Kind::Ordinary
     {
