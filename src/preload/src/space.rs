@@ -75,6 +75,7 @@ hooks! {
         let inside = convert::string(path).filter(|&path| path_filter::may_lead_to_shm(Name::new(path)));
         match inside.map(|path| in_place_of_link(path, Errno::NOENT)) {
             Some(Ok(shm)) => with(shm.as_ptr(), key),
+            Some(Err(Errno::NOTDIR)) => convert::fail(Errno::NOTDIR),
             _ => same(),
         }
     };
