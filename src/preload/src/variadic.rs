@@ -4,6 +4,11 @@ use crate::convert::gated;
 use crate::descriptor::note_use_by_libc;
 use core::ffi::{c_char, c_int, c_void};
 
+/// Takes the place of `__dprintf_chk`, which musl lacks.
+extern "C" fn absent() -> c_int {
+    crate::convert::missing()
+}
+
 // On both processors a `va_list` is passed as a pointer.
 hooks! {
     fn [vdprintf](to: c_int, format: *const c_char, values: *mut c_void) -> c_int => |same, _| gated(to, same);
@@ -44,7 +49,7 @@ macro_rules! printing_hooks {
             pub unsafe extern "C" fn prepare(to: super::c_int) -> *mut super::c_void {
                 // SAFETY: the caller passed a descriptor.
                 unsafe { super::note_use_by_libc(to) };
-                next!($name)
+                Some(next!($name)).filter(|next| !next.is_null()).unwrap_or(super::absent as *mut super::c_void)
             }
         }
     )+    };
