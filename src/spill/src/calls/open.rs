@@ -84,6 +84,9 @@ fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outc
     if let Some(errno) = refusal_by_mount(name, flags) {
         return Outcome::Done(Err(errno));
     }
+    if reaches_read_only_name(name, flags) {
+        return open_through_links(name, flags, mode, Errno::NOENT);
+    }
     let at = Moment::now();
     examine_result(name, flags, mode, native(flags), at)
 }
@@ -121,6 +124,14 @@ pub(super) fn refusal_by_mount(name: Name, flags: OFlags) -> Option<Errno> {
         && (resolving::is_read_only_descriptor(name)
             || links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true));
     is_refused.then_some(Errno::ROFS)
+}
+
+/// Whether a path leads to a spilled name on a read-only mount. Its descriptor needs a record that says so.
+#[inline]
+pub(super) fn reaches_read_only_name(name: Name, flags: OFlags) -> bool {
+    !concerns::writes(flags)
+        && !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY)
+        && links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true)
 }
 
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.

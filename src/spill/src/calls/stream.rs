@@ -37,7 +37,7 @@ pub fn fopen<S: Stream>(
     // `fdopen` would ignore a character set.
     let may_wrap = !mode.to_bytes().contains(&b',');
     let tried = match tried {
-        None if !may_wrap || open::locate(name, flags).is_none() => {
+        None if !may_wrap || open::locate(name, flags).is_none() && !open::reaches_read_only_name(name, flags) => {
             open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
             Some((Moment::now(), native()))
         }
