@@ -45,7 +45,7 @@ pub fn opens_link(flags: OFlags) -> bool {
     flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW
 }
 
-/// Whether a new file could be a known program's or a listed one, however the way to its folder is spelt.
+/// Whether a new file could be a known program's or a listed one, however the way to its folder is given.
 #[inline(never)]
 pub fn may_be_listed(name: Name) -> bool {
     let last = name.split().1;

@@ -11,6 +11,7 @@ extern crate alloc;
 
 mod events;
 mod inheritance;
+mod mount_unused;
 mod orphans;
 mod own_folder;
 mod parent;
@@ -18,7 +19,6 @@ mod polling;
 mod processes;
 mod shutdown;
 mod slurm;
-mod solitude;
 mod store;
 #[allow(unsafe_code)]
 mod sys;
@@ -31,12 +31,12 @@ use alloc::collections::BTreeMap;
 use core::mem::MaybeUninit;
 use core::time::Duration;
 use events::Source;
+use mount_unused::MountWatch;
 use rustix::event::epoll;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::net::{self, SocketFlags};
 use shutdown::Shutdown;
 use slurm::Step;
-use solitude::Solitude;
 use spill::keeper::protocol::{Message, Received, Verb};
 use spill::keeper::{KeeperDir, spawn};
 use spill::sys::{Peer, now as current_time, peer, sleep, timespec, user};
@@ -114,7 +114,7 @@ impl Keeper {
 
     fn serve(mut self) {
         let mut now = current_time();
-        let (mut last_busy, mut solitude) = (now, Solitude::new());
+        let (mut last_busy, mut mount_watch) = (now, MountWatch::new());
         let mut zombie = None;
         while !self.is_dismissed && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
@@ -123,7 +123,7 @@ impl Keeper {
                 (!self.store.orphans.is_empty()).then_some(now + RETRY_LOCK),
                 self.store.poll_due(),
                 self.sharers_due,
-                solitude.due,
+                mount_watch.due,
                 self.shutdown.as_ref().and_then(Shutdown::due),
             ];
             if self.wait(alarms.into_iter().flatten().min().map(|alarm| alarm.saturating_sub(now))).is_err() {
@@ -141,7 +141,7 @@ impl Keeper {
             {
                 self.store.orphans.remove(&lock);
             }
-            if self.shutdown.as_mut().is_some_and(|shutdown| shutdown.is_complete(now)) || solitude.is_certain(now) {
+            if self.shutdown.as_mut().is_some_and(|shutdown| shutdown.is_complete(now)) || mount_watch.is_unused(now) {
                 break;
             }
             if was_busy || !self.store.is_empty() {

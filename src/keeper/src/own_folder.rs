@@ -4,7 +4,7 @@ use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, FlockOperation, Mode};
 use rustix::net::{self, SocketAddrUnix};
 use spill::keeper::folder::{PUT, SHARERS, SOCKET, new_socket, touch};
-use spill::keeper::{KeeperDir, signpost};
+use spill::keeper::{KeeperDir, current_link};
 use spill::sys::text::{Text, text};
 use spill::{Errno, Result, shm};
 
@@ -26,18 +26,18 @@ pub fn build(dir: KeeperDir) -> Result<(OwnedFd, OwnedFd)> {
     // The link by which clients find us is replaced in one step. If that fails, the new one goes with the folder.
     let name: Text<64> = text!("{}{}", shm::HIDDEN, dir.0);
     let _ = fs::symlink(name.c_str(), c"current")
-        .and_then(|()| fs::rename(c"current", signpost::path(dir.0.scope).c_str()));
+        .and_then(|()| fs::rename(c"current", current_link::path(dir.0.scope).c_str()));
     Ok((folder, listener))
 }
 
 /// Whether new segments would still come to this keeper.
 pub fn takes_segments(dir: KeeperDir) -> bool {
-    signpost::read(dir.0.scope) == Some(dir.0) && fs::lstat(PUT).is_ok()
+    current_link::read(dir.0.scope) == Some(dir.0) && fs::lstat(PUT).is_ok()
 }
 
 /// Called for each new segment. A cleaner of old files then spares what the segment needs.
 pub fn refresh_mtimes(dir: KeeperDir) {
-    for path in [SOCKET, PUT, SHARERS, signpost::path(dir.0.scope).c_str()] {
+    for path in [SOCKET, PUT, SHARERS, current_link::path(dir.0.scope).c_str()] {
         let _ = touch(path);
     }
 }
@@ -49,5 +49,5 @@ pub fn socket_is_gone() -> bool {
 
 /// Removes the folder, unless other containers' keepers still need its anchors.
 pub fn leave(dir: KeeperDir, folder: OwnedFd) {
-    if dir.is_needed() { signpost::remove(dir.0) } else { dir.remove(folder.as_fd()) }
+    if dir.is_needed() { current_link::remove(dir.0) } else { dir.remove(folder.as_fd()) }
 }

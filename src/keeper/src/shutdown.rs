@@ -20,7 +20,7 @@ pub(crate) struct Shutdown {
     signals: Termination,
     senders: Vec<Peer>,
     /// The process of the job that the last look found. While it lives, `/proc` need not be listed.
-    witness: Option<u32>,
+    last_user: Option<u32>,
     /// A listing can miss a process that is just being forked, so it takes two in a row.
     was_empty: bool,
     next_look: Duration,
@@ -30,7 +30,7 @@ impl Shutdown {
     pub(crate) fn new(events: &Events) -> Result<Self> {
         let signals = Termination::open()?;
         events.listen(&signals.0, Source::Termination)?;
-        Ok(Self { signals, senders: Vec::new(), witness: None, was_empty: false, next_look: Duration::ZERO })
+        Ok(Self { signals, senders: Vec::new(), last_user: None, was_empty: false, next_look: Duration::ZERO })
     }
 
     pub(crate) fn take_signal(&mut self) {
@@ -61,8 +61,8 @@ impl Shutdown {
         let own = cgroups(c"/proc/self/cgroup")?;
         // Slurm's daemon may be in the cgroup that it is waiting for.
         let is_supervisor = |pid| self.senders.iter().any(|sender| sender.pid == pid && sender.user != sys::user());
-        self.witness = processes::find(self.witness, |pid| Ok(!is_supervisor(pid) && is_member(pid, &own)?))?;
-        Ok(self.witness.is_none())
+        self.last_user = processes::find(self.last_user, |pid| Ok(!is_supervisor(pid) && is_member(pid, &own)?))?;
+        Ok(self.last_user.is_none())
     }
 }
 

@@ -3,7 +3,6 @@
 //! `native` is always the call as glibc would have made it. It may be a cancellation point, so nothing that
 //! needs dropping is alive across it. Nothing else here changes errno.
 
-pub mod adoption;
 pub mod attributes;
 pub mod bytes;
 mod creation;
@@ -15,6 +14,7 @@ pub mod map;
 pub mod names;
 pub mod open;
 pub mod openat2;
+pub mod opened_file;
 mod opening;
 mod resolving;
 pub mod semaphore;

@@ -6,7 +6,7 @@ pub use crate::shm::path_of_shm_open;
 use super::creation::Plan;
 use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
-use super::{adoption, links, resolving};
+use super::{links, opened_file, resolving};
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
@@ -110,7 +110,7 @@ fn examine_result(name: Name, flags: OFlags, mode: Mode, result: Result<OwnedFd>
     match result {
         // The filter knows this kind of path from now on.
         Ok(_) if concerns::opens_link(flags) && resolving::locate_link(name).is_some() => Outcome::Again,
-        Ok(fd) if adoption::is_worth_a_look(name, flags) => adopt(name, fd, flags, at),
+        Ok(fd) if opened_file::is_worth_a_look(name, flags) => adopt(name, fd, flags, at),
         Ok(fd) => Outcome::Done(Ok(fd.into())),
         Err(errno) if concerns::failure(name, errno) => open_through_links(name, flags, mode, errno),
         Err(errno) => Outcome::Done(Err(errno)),
@@ -137,14 +137,14 @@ pub(super) fn reaches_read_only_name(name: Name, flags: OFlags) -> bool {
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.
 #[inline(never)]
 fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
-    let Some(landing) = &adoption::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
-    if landing.is_left_behind(name, fd.as_fd(), flags) {
+    let Some(opened_as) = &opened_file::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
+    if opened_as.is_left_behind(name, fd.as_fd(), flags) {
         return Outcome::Again;
     }
-    let has_spilled = flags.contains(OFlags::TMPFILE) && adoption::spill_nameless(&mut fd, landing, flags);
+    let has_spilled = flags.contains(OFlags::TMPFILE) && opened_file::spill_nameless(&mut fd, opened_as, flags);
     let fd = fd.into();
     if !has_spilled {
-        landing.record(name, fd, flags, Opened { at, ..Opened::default() });
+        opened_as.record(name, fd, flags, Opened { at, ..Opened::default() });
     }
     Outcome::Done(Ok(fd))
 }

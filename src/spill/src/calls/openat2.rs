@@ -1,7 +1,7 @@
 //! `openat2`, whose `RESOLVE_` flags restrict how a path may be followed.
 
 use super::open::{self, Native};
-use super::{adoption, resolving};
+use super::{opened_file, resolving};
 use crate::shm::descriptors::Opened;
 use crate::shm::{self, Name};
 use crate::sys::Descriptor;
@@ -66,10 +66,10 @@ fn open_in_shm(
 fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor> {
     open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
     let (at, fd) = (Moment::now(), Descriptor::from(native(flags)?));
-    if adoption::is_worth_a_look(name, flags)
-        && let Some(landing) = &adoption::look(fd.as_fd())
+    if opened_file::is_worth_a_look(name, flags)
+        && let Some(opened_as) = &opened_file::look(fd.as_fd())
     {
-        landing.record(name, fd, flags, Opened { at, ..Opened::default() });
+        opened_as.record(name, fd, flags, Opened { at, ..Opened::default() });
     }
     Ok(fd)
 }

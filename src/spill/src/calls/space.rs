@@ -2,11 +2,11 @@
 
 use super::links;
 use crate::Errno;
-pub use crate::policy::askers::Call;
-use crate::policy::askers::Signs;
 use crate::policy::families::CreatedBy;
 use crate::policy::placement;
 use crate::policy::settings::Switch;
+pub use crate::policy::statfs_callers::Call;
+use crate::policy::statfs_callers::MappedCode;
 use crate::process::settings;
 use crate::shm::{self, Link, Name, room};
 use crate::sys::{self, Descriptor, Memory};
@@ -68,7 +68,7 @@ pub fn enlarge(subject: Subject, real: Space, call: Call, caller: usize) -> Opti
         };
         return is_spilled.then(available)?.map(|free| Space { total: free, free, ..real });
     }
-    if !is_in_shm(subject) || !is_told(call, caller) {
+    if !is_in_shm(subject) || !reports_extra_room(call, caller) {
         return None;
     }
     let free = available().filter(|&free| free > real.free)?;
@@ -89,7 +89,7 @@ fn is_in_shm(subject: Subject) -> bool {
 }
 
 #[inline(never)]
-fn is_told(call: Call, caller: usize) -> bool {
+fn reports_extra_room(call: Call, caller: usize) -> bool {
     let settings = settings::get();
     let would_vllm_stay = || {
         let listing = placement::listing(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite, true);
@@ -102,14 +102,14 @@ fn is_told(call: Call, caller: usize) -> bool {
         Switch::On => true,
         Switch::Auto => {
             settings.spills_everything()
-                || signs(caller).is_asker(call, || sys::python::has_imported(c"vllm"), would_vllm_stay())
+                || mapped_code(caller).is_known_caller(call, || sys::python::has_imported(c"vllm"), would_vllm_stay())
         }
     }
 }
 
 /// Read from `/proc`, since the loader's own list is behind a lock that a forked child may never get.
-fn signs(caller: usize) -> Signs {
-    let mut signs = Signs::default();
-    let _ = sys::mapped_code(&mut |range, path| signs.add(path, range.contains(&caller)));
-    signs
+fn mapped_code(caller: usize) -> MappedCode {
+    let mut mapped_code = MappedCode::default();
+    let _ = sys::mapped_code(&mut |range, path| mapped_code.add(path, range.contains(&caller)));
+    mapped_code
 }

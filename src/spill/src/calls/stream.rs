@@ -1,6 +1,6 @@
 //! glibc's streams. Their own `open`, `write` and `close` are inside glibc, and out of the hooks' reach.
 
-use super::{adoption, bytes, descriptor, links, open};
+use super::{bytes, descriptor, links, open, opened_file};
 use crate::shm::Name;
 use crate::shm::descriptors::{self, Facts, Opened};
 use crate::sys::Descriptor;
@@ -114,9 +114,9 @@ fn reopen<S>(
 /// Records a stream that glibc has opened. False if a move may have left its file behind.
 fn adopt(name: Name, stream: &impl Stream, flags: OFlags, at: Moment) -> bool {
     let fd = stream.descriptor();
-    adoption::is_worth_a_look(name, flags).then(|| adoption::look(fd.as_fd())).flatten().is_none_or(|landing| {
-        landing.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
-        !landing.is_left_behind(name, fd.as_fd(), flags)
+    opened_file::is_worth_a_look(name, flags).then(|| opened_file::look(fd.as_fd())).flatten().is_none_or(|opened_as| {
+        opened_as.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
+        !opened_as.is_left_behind(name, fd.as_fd(), flags)
     })
 }
 

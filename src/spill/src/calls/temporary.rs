@@ -2,7 +2,7 @@
 
 use super::creation::{self, Plan};
 use super::opening::MAX_ROUNDS;
-use super::{adoption, resolving};
+use super::{opened_file, resolving};
 use crate::backing::Failure;
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
@@ -57,8 +57,8 @@ pub fn mkstemp(
 /// For a file that glibc made after `at`, by a path that did not show where it leads.
 #[inline(never)]
 pub fn after_native(name: Name, fd: Descriptor, at: Moment) {
-    if let Some(landing) = adoption::look(fd.as_fd()) {
-        landing.record(name, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
+    if let Some(opened_as) = opened_file::look(fd.as_fd()) {
+        opened_as.record(name, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
     }
 }
 

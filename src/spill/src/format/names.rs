@@ -34,7 +34,7 @@ pub struct SpillFileName {
     pub shm: u32,
     /// The identity of the folder that holds it.
     pub folder: u32,
-    /// Its creator's pid if it dies with that, or its creator's user if it is [`Usage::CONCEALED`].
+    /// Its creator's pid if it dies with that, or its creator's user if it is [`Usage::IN_PRIVATE_DIR`].
     pub creator: u32,
     /// A hash that tells the creator from a later process with the same pid.
     pub stamp: u32,

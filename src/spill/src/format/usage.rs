@@ -15,7 +15,7 @@ bitflags::bitflags! {
         /// It is filled through a write-only descriptor, as ordinary files are.
         const WRITTEN = 16;
         /// Its name is in a subfolder, which may be closed to others, so its spill file must be hard to find.
-        const CONCEALED = 32;
+        const IN_PRIVATE_DIR = 32;
         /// It had no name when it spilled, and the kernel would have refused to give it one.
         const NEVER_NAMED = 64;
         /// It is mapped before its name is shared, so it may move then even where there are no leases.

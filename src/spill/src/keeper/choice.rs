@@ -1,6 +1,6 @@
 //! Choosing the keeper for a new segment, and starting one if there is none.
 
-use super::{KeeperDir, Obstacle, dead_names, signpost, spawn};
+use super::{KeeperDir, Obstacle, current_link, dead_names, spawn};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
 use crate::process::settings;
@@ -127,7 +127,7 @@ pub(super) fn find_running() -> Option<OwnedFd> {
 }
 
 fn find(scope: u64) -> Option<Chosen> {
-    connect(KeeperDir(signpost::read(scope)?)).ok()
+    connect(KeeperDir(current_link::read(scope)?)).ok()
 }
 
 /// Whom a keeper serves: one user in one container.
@@ -148,6 +148,6 @@ fn container(pid_namespace: u64) -> Result<Hash> {
             hash = hash.number(resource as u64).number(limit);
         }
     }
-    // A trial has a keeper of its own, so that it does not replace the signpost of a dead one.
+    // A trial has a keeper of its own, so that it does not replace the `current` link of a dead one.
     Ok(if settings::is_trial() { hash.bytes(b"trial") } else { hash })
 }

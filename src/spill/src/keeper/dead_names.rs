@@ -1,6 +1,6 @@
 //! Removing what killed jobs leave in `/dev/shm`. Nothing goes without proof that it is dead.
 
-use super::{KeeperDir, signpost};
+use super::{KeeperDir, current_link};
 use crate::format::{KeeperId, Target};
 use crate::policy::families;
 use crate::process::log::warning;
@@ -42,7 +42,7 @@ pub fn remove(lock: &shm::Lock, confirm: Confirm) -> Result<()> {
 /// Sweeps the first entries of `/dev/shm`, and the rest only on a sign that a job was killed.
 #[inline(never)]
 pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
-    let has_lost_keeper = signpost::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead());
+    let has_lost_keeper = current_link::read(scope).is_some_and(|keeper| KeeperDir(keeper).is_dead());
     let mut sweep = Sweep { lock, confirm: &mut agree_and_report, last_asked: None, has_removed_link: false };
     let mut visited = 0;
     let stopped = sys::any_entry(CWD, shm::PATH, &mut |_, entry, kind| {
@@ -69,7 +69,7 @@ impl Sweep<'_> {
             if let Some(dir) = KeeperDir::named(entry) {
                 dir.remove_if_abandoned(&mut || (self.confirm)(shm::PREFIX, entry));
             }
-        } else if signpost::is_named(entry) {
+        } else if current_link::is_named(entry) {
             let leads_nowhere = fs::statat(name.at, name.path, AtFlags::empty()).err() == Some(Errno::NOENT);
             if leads_nowhere && (self.confirm)(shm::PREFIX, entry) {
                 let _ = fs::unlinkat(name.at, name.path, AtFlags::empty());

@@ -11,7 +11,7 @@
 //! None of these takes a block, so they fit in a full `/dev/shm`. The token is random, so nobody can
 //! plant the folder in advance.
 
-use super::signpost;
+use super::current_link;
 use crate::format::KeeperId;
 use crate::shm::{self, Anchor};
 use crate::sys::text::{Path, Text, number, text};
@@ -209,7 +209,7 @@ impl KeeperDir {
         }
         empty(folder);
         let _ = fs::rmdir(self.path().c_str());
-        signpost::remove(self.0);
+        current_link::remove(self.0);
     }
 
     /// Opens it, unless it is a link.

@@ -2,11 +2,11 @@
 
 mod choice;
 pub mod client;
+pub mod current_link;
 pub mod dead_names;
 pub mod folder;
 mod obstacle;
 pub mod protocol;
-pub mod signpost;
 pub mod spawn;
 pub mod step_end;
 mod wait;

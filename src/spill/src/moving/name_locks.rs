@@ -37,7 +37,7 @@ impl NameKey {
     /// For a call that follows a user's link, and so may reach any name.
     pub const ANY: Self = Self { start: 0, len: SPAN };
 
-    /// Only the last part counts, since that is the same however the path is spelt.
+    /// Only the last part counts, since that is the same however the path is given.
     pub fn of(name: InShm) -> Self {
         Self { start: Hash::START.bytes(name.split().1).short().into(), len: 1 }
     }

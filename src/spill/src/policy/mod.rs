@@ -1,6 +1,5 @@
 //! What spills, and when. Everything in this layer is a pure function.
 
-pub mod askers;
 pub mod families;
 mod glob;
 pub mod name_pattern;
@@ -9,3 +8,4 @@ pub mod relocation;
 pub mod remedy;
 pub mod room;
 pub mod settings;
+pub mod statfs_callers;

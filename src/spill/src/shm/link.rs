@@ -103,9 +103,9 @@ impl Link {
     /// Whether the spill file that it points to is gone. A missing file proves that only if this is
     /// the same folder, since another container may have its own at that path.
     pub fn has_lost_file(&self, folder: &[u8], file_name: &SpillFileName) -> bool {
-        // The concealed folder comes and goes, so the identity is that of the one above it.
+        // The private folder comes and goes, so the identity is that of the one above it.
         let above = || split_path(&folder[..folder.len() - 1]).0;
-        let folder = if file_name.usage.contains(Usage::CONCEALED) { above() } else { folder };
+        let folder = if file_name.usage.contains(Usage::IN_PRIVATE_DIR) { above() } else { folder };
         fs::lstat(self.text.c_str()).err() == Some(Errno::NOENT)
             && fs::stat(Path::of(folder).c_str()).is_ok_and(|folder| identity(&folder).short() == file_name.folder)
     }

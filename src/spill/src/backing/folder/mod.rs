@@ -4,7 +4,7 @@
 //! creator, the lock stays for as long as the creator's descriptor or mapping. That is how other
 //! containers, which cannot see the creator's pid, know that it is alive.
 
-mod concealed;
+mod private_dir;
 pub mod sweep;
 
 use super::request::access_flags;
@@ -98,8 +98,8 @@ impl Unnamed {
 
     /// The folder that holds it, with the last slash.
     fn parent(&self) -> Path {
-        match self.file_name.usage.contains(Usage::CONCEALED) {
-            true => concealed::for_files(with_slash(self.folder).bytes(), self.file_name.creator),
+        match self.file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
+            true => private_dir::for_files(with_slash(self.folder).bytes(), self.file_name.creator),
             false => with_slash(self.folder),
         }
     }
@@ -123,8 +123,8 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
             (request.usage, sys::pid(), stamp(sys::pid()).unwrap_or(0))
         }
         // Where ordinary files spill, one may later be moved into a private subfolder.
-        0 if !settings::get().spills_everything() => (request.usage.difference(Usage::CONCEALED), 0, 0),
-        _ => (request.usage.difference(Usage::DIES_WITH_CREATOR).union(Usage::CONCEALED), sys::user(), 0),
+        0 if !settings::get().spills_everything() => (request.usage.difference(Usage::IN_PRIVATE_DIR), 0, 0),
+        _ => (request.usage.difference(Usage::DIES_WITH_CREATOR).union(Usage::IN_PRIVATE_DIR), sys::user(), 0),
     };
     let (shm, folder) = (shm::identity(&shm::stat()?).short(), shm::identity(&folder).short());
     for _ in 0..8 {
@@ -154,15 +154,15 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
 fn make_file(folder: &Path, file_name: SpillFileName, flags: OFlags) -> Result<OwnedFd> {
     let path = Target::File { folder: folder.bytes(), file_name }.text();
     let make = || fs::open(path.c_str(), access_flags(flags) | OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR);
-    if file_name.usage.contains(Usage::CONCEALED) { concealed::make_in(folder, make) } else { make() }
+    if file_name.usage.contains(Usage::IN_PRIVATE_DIR) { private_dir::make_in(folder, make) } else { make() }
 }
 
 #[inline(never)]
 fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<()> {
     let anchor = anchor(&file_name);
     let make = || anchor.create(&Target::File { folder: folder.bytes(), file_name });
-    if file_name.usage.contains(Usage::CONCEALED) {
-        concealed::make_in(&concealed::for_anchors(file_name.creator), make)
+    if file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
+        private_dir::make_in(&private_dir::for_anchors(file_name.creator), make)
     } else {
         make()
     }
@@ -212,15 +212,15 @@ fn claim(path: &Path) -> Option<OwnedFd> {
 fn remove(folder: &[u8], file_name: SpillFileName) {
     let _ = fs::unlink(Target::File { folder, file_name }.text().c_str());
     anchor(&file_name).remove();
-    if file_name.usage.contains(Usage::CONCEALED) {
-        concealed::tidy(folder, file_name.creator);
+    if file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
+        private_dir::tidy(folder, file_name.creator);
     }
 }
 
 /// The anchor of a spill file.
 pub fn anchor(file_name: &SpillFileName) -> Anchor {
-    match file_name.usage.contains(Usage::CONCEALED) {
-        true => Anchor(text!("{}{:x}", concealed::for_anchors(file_name.creator), file_name.id)),
+    match file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
+        true => Anchor(text!("{}{:x}", private_dir::for_anchors(file_name.creator), file_name.id)),
         false => Anchor(text!("/dev/shm/{}{:x}", shm::HIDDEN, file_name.id)),
     }
 }

@@ -1,6 +1,6 @@
 //! Removing the spill files that killed jobs leave behind.
 
-use super::{anchor, claim, concealed, remove, stamp, with_slash};
+use super::{anchor, claim, private_dir, remove, stamp, with_slash};
 use crate::format::{SpillFileName, Target, Usage};
 use crate::keeper::dead_names::{self, Confirm};
 use crate::process::settings;
@@ -23,19 +23,19 @@ static SWEEPING: BackOff = BackOff::new();
 static HAS_SWEPT: AtomicBool = AtomicBool::new(false);
 /// Whether the last sweep had to leave entries out.
 static IS_CROWDED: AtomicBool = AtomicBool::new(false);
-/// Where the next step starts, for each configured folder and for the concealed folder in it.
+/// Where the next step starts, for each configured folder and for the private folder in it.
 static POSITIONS: [[AtomicU64; 2]; 8] = [const { [const { AtomicU64::new(0) }; 2] }; 8];
 
 /// Removes all the files in a spill folder that nobody can ask for any more.
 pub fn folder(path: &[u8], confirm: Confirm) -> Result<()> {
-    // A concealed folder comes and goes, and is swept with the one above it.
+    // A private folder comes and goes, and is swept with the one above it.
     let (above, last) = split_path(path);
-    let is_concealed =
-        last.strip_prefix(concealed::PREFIX.as_bytes()).is_some_and(|user| number::<u32>(user, 16).is_some());
-    let path = if is_concealed { Path::of(above) } else { with_slash(path) };
+    let is_private_dir =
+        last.strip_prefix(private_dir::PREFIX.as_bytes()).is_some_and(|user| number::<u32>(user, 16).is_some());
+    let path = if is_private_dir { Path::of(above) } else { with_slash(path) };
     step(&path, &AtomicU64::new(0), usize::MAX, confirm)?;
     sys::list(CWD, path.c_str(), &mut |_, entry, kind| {
-        if kind == FileType::Directory && entry.to_bytes().starts_with(concealed::PREFIX.as_bytes()) {
+        if kind == FileType::Directory && entry.to_bytes().starts_with(private_dir::PREFIX.as_bytes()) {
             let mut inner = path.clone();
             inner.push(entry.to_bytes());
             let _ = step(&with_slash(inner.bytes()), &AtomicU64::new(0), usize::MAX, confirm);
@@ -80,7 +80,7 @@ fn configured_folders() -> bool {
     for (path, [outer, inner]) in settings::get().folders.items().zip(&POSITIONS) {
         let path = with_slash(path);
         found |= step(&path, outer, STEP, &mut |_, _| true) == Ok(true);
-        found |= step(&concealed::for_files(path.bytes(), sys::user()), inner, STEP, &mut |_, _| true) == Ok(true);
+        found |= step(&private_dir::for_files(path.bytes(), sys::user()), inner, STEP, &mut |_, _| true) == Ok(true);
     }
     let has_few_names = || fs::statfs(shm::PATH).is_ok_and(|shm| shm.f_files.saturating_sub(shm.f_ffree) < FEW_INODES);
     if (found || is_first)

@@ -21,7 +21,7 @@ pub enum Call {
 
 /// What a process's mapped files say about a call.
 #[derive(Default)]
-pub struct Signs {
+pub struct MappedCode {
     from_open_mpi: bool,
     from_raylet: bool,
     from_other_library: bool,
@@ -30,7 +30,7 @@ pub struct Signs {
     has_torch: bool,
 }
 
-impl Signs {
+impl MappedCode {
     /// Takes in one file of code. `is_caller` says that the call returns into it.
     pub fn add(&mut self, path: &[u8], is_caller: bool) {
         let file = split_path(path).1;
@@ -46,7 +46,7 @@ impl Signs {
 
     /// Whether the call is that of a program whose segments will spill. Without a GPU, vLLM loads no code of its own,
     /// so a Python that has PyTorch is asked whether it `has_imported_vllm`.
-    pub fn is_asker(&self, call: Call, has_imported_vllm: impl FnOnce() -> bool, would_vllm_stay: bool) -> bool {
+    pub fn is_known_caller(&self, call: Call, has_imported_vllm: impl FnOnce() -> bool, would_vllm_stay: bool) -> bool {
         match call {
             _ if self.from_open_mpi => true,
             _ if self.from_other_library => false,
@@ -61,27 +61,27 @@ impl Signs {
 mod tests {
     use super::*;
 
-    fn is_told(call: Call, caller: &str, loaded: &str) -> bool {
-        let mut signs = Signs::default();
-        signs.add(caller.as_bytes(), true);
-        signs.add(loaded.as_bytes(), false);
-        signs.is_asker(call, || false, false)
+    fn reports_extra_room(call: Call, caller: &str, loaded: &str) -> bool {
+        let mut mapped_code = MappedCode::default();
+        mapped_code.add(caller.as_bytes(), true);
+        mapped_code.add(loaded.as_bytes(), false);
+        mapped_code.is_known_caller(call, || false, false)
     }
 
     #[test]
     fn open_mpi_is_told_and_the_rest_of_its_process_is_not() {
-        assert!(is_told(Call::Statfs, "/lib/libopen-pal.so.40", "/bin/job"));
-        assert!(!is_told(Call::Statvfs, "/lib/libfabric.so.1", "/lib/libopen-pal.so.40"));
-        assert!(!is_told(Call::Statfs, "/bin/job", "/lib/libopen-pal.so.40"));
+        assert!(reports_extra_room(Call::Statfs, "/lib/libopen-pal.so.40", "/bin/job"));
+        assert!(!reports_extra_room(Call::Statvfs, "/lib/libfabric.so.1", "/lib/libopen-pal.so.40"));
+        assert!(!reports_extra_room(Call::Statfs, "/bin/job", "/lib/libopen-pal.so.40"));
     }
 
     #[test]
     fn vllm_and_ray_are_told_through_their_own_calls_only() {
         let (python, vllm, ray) = ("/bin/python3", "/site/vllm/_C.abi3.so", "/site/ray/_raylet.so");
-        assert!(is_told(Call::Statvfs, python, vllm) && !is_told(Call::Fstatvfs, python, vllm));
-        assert!(is_told(Call::Fstatvfs, python, ray) && !is_told(Call::Statvfs, python, ray));
-        assert!(is_told(Call::Fstatvfs, "/site/ray/core/raylet", "/lib/libc.so.6"));
-        assert!(!is_told(Call::Statvfs, "/lib/libfabric.so.1", vllm));
-        assert!(!is_told(Call::Statvfs, python, "/envs/vllm/lib/libz.so"));
+        assert!(reports_extra_room(Call::Statvfs, python, vllm) && !reports_extra_room(Call::Fstatvfs, python, vllm));
+        assert!(reports_extra_room(Call::Fstatvfs, python, ray) && !reports_extra_room(Call::Statvfs, python, ray));
+        assert!(reports_extra_room(Call::Fstatvfs, "/site/ray/core/raylet", "/lib/libc.so.6"));
+        assert!(!reports_extra_room(Call::Statvfs, "/lib/libfabric.so.1", vllm));
+        assert!(!reports_extra_room(Call::Statvfs, python, "/envs/vllm/lib/libz.so"));
     }
 }

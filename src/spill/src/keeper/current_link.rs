@@ -8,14 +8,14 @@ use rustix::fs::{self, CWD};
 
 const ENDING: &str = "-current";
 
-/// The keeper that a scope's signpost points to.
+/// The keeper that a scope's `current` link points to.
 #[inline(never)]
 pub fn read(scope: u64) -> Option<KeeperId> {
     let folder = crate::sys::read_link(CWD, path(scope).c_str()).ok()?;
     KeeperId::parse(folder.bytes().strip_prefix(shm::HIDDEN.as_bytes())?).filter(|keeper| keeper.scope == scope)
 }
 
-/// Removes the signpost if it points to this keeper.
+/// Removes the `current` link if it points to this keeper.
 pub fn remove(keeper: KeeperId) {
     if read(keeper.scope) == Some(keeper) {
         let _ = fs::unlink(path(keeper.scope).c_str());

@@ -12,34 +12,35 @@ use spill::{Errno, Result, sys};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Solitude {
+pub(crate) struct MountWatch {
     /// The process that the last look found. While it has the mount, `/proc` need not be listed.
-    witness: Option<u32>,
+    last_user: Option<u32>,
     /// A listing can miss a process that is just being forked, so it takes two in a row.
     was_alone: bool,
     /// `None` once it is clear that the keeper can never be shown to be alone.
     pub due: Option<Duration>,
 }
 
-impl Solitude {
+impl MountWatch {
     pub(crate) fn new() -> Self {
-        Self { witness: None, was_alone: false, due: Some(sys::now() + LOOK_EVERY) }
+        Self { last_user: None, was_alone: false, due: Some(sys::now() + LOOK_EVERY) }
     }
 
-    pub(crate) fn is_certain(&mut self, now: Duration) -> bool {
+    pub(crate) fn is_unused(&mut self, now: Duration) -> bool {
         if self.due.is_none_or(|due| now < due) {
             return false;
         }
-        let witness = if parent::is_bwrap() { parent::other_child(self.witness) } else { find_witness(self.witness) };
+        let last_user =
+            if parent::is_bwrap() { parent::other_child(self.last_user) } else { find_user(self.last_user) };
         // A keeper never outlives the first process of its pid namespace.
-        self.due = (witness != Ok(Some(1))).then_some(now + LOOK_EVERY);
-        self.witness = witness.unwrap_or(None);
-        core::mem::replace(&mut self.was_alone, witness == Ok(None)) && self.was_alone
+        self.due = (last_user != Ok(Some(1))).then_some(now + LOOK_EVERY);
+        self.last_user = last_user.unwrap_or(None);
+        core::mem::replace(&mut self.was_alone, last_user == Ok(None)) && self.was_alone
     }
 }
 
 /// A process whose mounts include this file system, or a handle to our mount namespace.
-fn find_witness(last: Option<u32>) -> Result<Option<u32>> {
+fn find_user(last: Option<u32>) -> Result<Option<u32>> {
     let device = fs::stat(c".")?.st_dev;
     let device: Text<32> = text!(" {}:{} ", fs::major(device), fs::minor(device));
     let namespace = sys::read_link(CWD, c"/proc/self/ns/mnt")?;

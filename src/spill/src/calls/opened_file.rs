@@ -17,7 +17,7 @@ use rustix::fs::{self, OFlags, Stat};
 use rustix::io::{self, DupFlags};
 
 /// An open file that may be in `/dev/shm`.
-pub struct Landing {
+pub struct OpenedFile {
     /// Where the kernel says that it is.
     pub path: KernelPath,
     /// Its `stat`.
@@ -32,21 +32,21 @@ pub(super) fn is_worth_a_look(name: Name, flags: OFlags) -> bool {
 
 /// Examines a file that has just been opened. Of a folder in `/dev/shm` it only makes a note.
 #[inline(never)]
-pub fn look(fd: BorrowedFd) -> Option<Landing> {
+pub fn look(fd: BorrowedFd) -> Option<OpenedFile> {
     let file = fs::fstat(fd).ok()?;
     if sys::is_folder(&file) && sys::is_diskless(&file) {
         shm::locate_folder(fd).map(resolving::note_opened_folder);
     }
-    KernelPath::of(fd, &file).map(|path| Landing { path, file })
+    KernelPath::of(fd, &file).map(|path| OpenedFile { path, file })
 }
 
-impl Landing {
-    /// Whether a move may have left this file behind while it was being opened as `spelt`.
-    pub fn is_left_behind(&self, spelt: Name, fd: BorrowedFd, flags: OFlags) -> bool {
+impl OpenedFile {
+    /// Whether a move may have left this file behind while it was being opened as `given`.
+    pub fn is_left_behind(&self, given: Name, fd: BorrowedFd, flags: OFlags) -> bool {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
         // A mover that was killed may have left the old file a hidden name.
         let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
-        let is_still_there = || sys::device_and_inode(spelt.at, spelt.path) == Ok((self.file.st_dev, self.file.st_ino));
+        let is_still_there = || sys::device_and_inode(given.at, given.path) == Ok((self.file.st_dev, self.file.st_ino));
         !is_new
             && self.path.locate(&self.file).is_some_and(has_no_name)
             && !is_still_there()
@@ -54,15 +54,15 @@ impl Landing {
     }
 
     /// Makes the descriptor's record, if the file is in `/dev/shm`.
-    pub fn record(&self, spelt: Name, fd: Descriptor, flags: OFlags, mut opened: Opened) {
+    pub fn record(&self, given: Name, fd: Descriptor, flags: OFlags, mut opened: Opened) {
         if let Some(name) = self.path.locate(&self.file) {
             // The kernel calls a file that `O_TMPFILE` has made `#` and its inode number.
             let is_tmpfile = flags.contains(OFlags::TMPFILE)
                 || name.split().1.strip_prefix(b"#").and_then(|digits| number(digits, 10)) == Some(self.file.st_ino);
             opened.facts.set(Facts::LINKABLE, is_tmpfile && !flags.contains(OFlags::TMPFILE | OFlags::EXCL));
             creation::record(name, fd, &self.file, opened);
-            if spelt.descriptor_number().is_none() {
-                path_filter::note_found(spelt);
+            if given.descriptor_number().is_none() {
+                path_filter::note_found(given);
             }
         }
     }
@@ -71,8 +71,8 @@ impl Landing {
 /// Replaces a file that `O_TMPFILE` has just made by a memfd, if files in its folder are listed.
 /// Returns whether it did.
 #[inline(never)]
-pub fn spill_nameless(fd: &mut OwnedFd, landing: &Landing, flags: OFlags) -> bool {
-    let Some(name) = landing.path.locate(&landing.file).filter(|_| filter::lists_names()) else { return false };
+pub fn spill_nameless(fd: &mut OwnedFd, opened_as: &OpenedFile, flags: OFlags) -> bool {
+    let Some(name) = opened_as.path.locate(&opened_as.file).filter(|_| filter::lists_names()) else { return false };
     let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
     // An ACL that is too long to copy keeps the file where it is.
     let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };
