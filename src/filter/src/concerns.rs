@@ -1,6 +1,6 @@
 //! For each family of calls: could this call concern `/dev/shm`? A hook enters the engine only on a yes.
 
-use crate::path::{self, Name};
+use crate::path::{self, PathAt};
 use crate::path_filter::may_lead_to_shm;
 use crate::{Errno, Result, has_folders, has_records, links, lists_names, sys};
 use core::ffi::CStr;
@@ -47,56 +47,58 @@ pub fn opens_link(flags: OFlags) -> bool {
 
 /// Whether a new file could be a known program's or a listed one, however the way to its folder is given.
 #[inline(never)]
-pub fn may_be_listed(name: Name) -> bool {
-    let last = name.split().1;
+pub fn may_be_listed(given: PathAt) -> bool {
+    let last = given.split().1;
     lists_names() || KNOWN_STARTS.as_bytes().split(|&byte| byte == b' ').any(|start| last.starts_with(start))
 }
 
 /// Before `open`, `fopen` or `mkstemp`.
 #[inline]
-pub fn open(name: Name, flags: OFlags) -> bool {
-    may_lead_to_shm(name)
-        || creates(flags) && may_be_listed(name)
-        || writes_through_link(flags) && (is_own_descriptor(name) || links::may_lead_to_ours(name))
+pub fn open(given: PathAt, flags: OFlags) -> bool {
+    may_lead_to_shm(given)
+        || creates(flags) && may_be_listed(given)
+        || writes_through_link(flags) && (is_own_descriptor(given) || links::may_lead_to_ours(given))
 }
 
 /// Whether a file that is opened in this way is examined afterwards. Any that can be written is, since its writes
 /// have to be kept apart from a move. So is a descriptor that is opened again, as `/dev/fd/3`.
 #[inline]
-pub fn is_examined_after_open(name: Name, flags: OFlags) -> bool {
-    flags.intersects(OFlags::ACCMODE) || sys::mentions(name.path, c"/fd/")
+pub fn is_examined_after_open(given: PathAt, flags: OFlags) -> bool {
+    flags.intersects(OFlags::ACCMODE) || sys::mentions(given.path, c"/fd/")
 }
 
 /// After such a call has opened `fd`: has the path led into `/dev/shm` after all?
 #[inline]
-pub fn opened(name: Name, flags: OFlags, fd: BorrowedFd) -> bool {
-    opens_link(flags) && links::may_be_ours(name) || is_examined_after_open(name, flags) && is_on_shm_device(fd, c"")
+pub fn opened(given: PathAt, flags: OFlags, fd: BorrowedFd) -> bool {
+    opens_link(flags) && links::may_be_ours(given) || is_examined_after_open(given, flags) && is_on_shm_device(fd, c"")
 }
 
 /// After a call has failed: may it have failed on one of our links? The kernel can follow those only for the keeper's
 /// own user and container. Paths that do not exist are common, so those count only with a reason.
 #[inline]
-pub fn failure(name: Name, errno: Errno) -> bool {
-    matches!(errno, Errno::ACCESS | Errno::LOOP) || errno == Errno::NOENT && (lists_names() || may_lead_to_shm(name))
+pub fn failure(given: PathAt, errno: Errno) -> bool {
+    matches!(errno, Errno::ACCESS | Errno::LOOP) || errno == Errno::NOENT && (lists_names() || may_lead_to_shm(given))
 }
 
 /// Before `unlink`, `rename` or `link`, for each of its paths.
 #[inline]
-pub fn name_change(name: Name) -> bool {
-    lists_names() || may_lead_to_shm(name)
+pub fn name_change(given: PathAt) -> bool {
+    lists_names() || may_lead_to_shm(given)
 }
 
 /// Before a call such as `chmod`. The kernel would act on our link, or pass a read-only mount by, and report success.
 #[inline]
-pub fn file_change(name: Name, follows: bool) -> bool {
-    match name.descriptor_number() {
-        Some(_) => has_records() || may_have_spilled_at(name.at, name.path),
-        None => may_lead_to_shm(name) || if follows { links::may_lead_to_ours(name) } else { links::may_be_ours(name) },
+pub fn file_change(given: PathAt, follows: bool) -> bool {
+    match given.descriptor_number() {
+        Some(_) => has_records() || may_have_spilled_at(given.at, given.path),
+        None => {
+            may_lead_to_shm(given) || if follows { links::may_lead_to_ours(given) } else { links::may_be_ours(given) }
+        }
     }
 }
 
-fn is_own_descriptor(name: Name) -> bool {
-    has_records() && name.descriptor_number().is_some()
+fn is_own_descriptor(given: PathAt) -> bool {
+    has_records() && given.descriptor_number().is_some()
 }
 
 /// `struct stat` or `struct statx`.
@@ -121,14 +123,14 @@ impl FileInfo for Statx {
 
 /// After `stat` of a path.
 #[inline]
-pub fn stat(name: Name, follows: bool, answer: Result<&impl FileInfo>) -> bool {
+pub fn stat(given: PathAt, follows: bool, answer: Result<&impl FileInfo>) -> bool {
     match answer.map(FileInfo::diskless) {
         // A symbolic link with a second name, as ours have; or a file with no name, as a memfd is.
         Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
         // The kernel may have followed one of our links to a spill file.
-        Ok(Some((FileType::RegularFile, 1))) => follows && (has_folders() || may_lead_to_shm(name)),
+        Ok(Some((FileType::RegularFile, 1))) => follows && (has_folders() || may_lead_to_shm(given)),
         Ok(_) => false,
-        Err(errno) => failure(name, errno),
+        Err(errno) => failure(given, errno),
     }
 }
 

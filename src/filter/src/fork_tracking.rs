@@ -8,18 +8,18 @@ pub static ALL_DESCRIPTORS: Gate<0> = Gate::new();
 /// For `system`, which may take hours. Only a move of a descriptor that survives `exec` shuts it.
 pub static SHELLS: Gate<32> = Gate::new();
 
-static MOMENTS: AtomicU64 = AtomicU64::new(1);
-static LAST_BIRTH: AtomicU64 = AtomicU64::new(0);
-static OWN_BIRTH: AtomicU64 = AtomicU64::new(0);
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
+static LAST_CHILD: AtomicU64 = AtomicU64::new(0);
+static OWN_START: AtomicU64 = AtomicU64::new(0);
 
 /// A place in the order of this process's opens and births. Each is different, so it also names a description.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment(u64);
+pub struct SequenceNumber(u64);
 
-impl Moment {
+impl SequenceNumber {
     /// To be taken before the call that opens a file.
     pub fn now() -> Self {
-        Self(MOMENTS.fetch_add(1, SeqCst))
+        Self(NEXT_NUMBER.fetch_add(1, SeqCst))
     }
 
     /// For storing it in an atomic.
@@ -34,18 +34,18 @@ impl Moment {
 
     /// Whether it was in an ancestor of this process.
     pub fn is_inherited(self) -> bool {
-        self.0 < OWN_BIRTH.load(SeqCst)
+        self.0 < OWN_START.load(SeqCst)
     }
 
     /// Whether a child has been started since.
     pub fn has_child_since(self) -> bool {
-        self.0 < LAST_BIRTH.load(SeqCst)
+        self.0 < LAST_CHILD.load(SeqCst)
     }
 }
 
 /// Notes that a child has been started.
-pub fn note_birth() {
-    LAST_BIRTH.fetch_max(Moment::now().0, SeqCst);
+pub fn note_child_started() {
+    LAST_CHILD.fetch_max(SequenceNumber::now().0, SeqCst);
 }
 
 /// To be called before a child is started.
@@ -55,13 +55,13 @@ pub extern "C" fn before() {
 
 /// To be called in the parent afterwards.
 pub extern "C" fn after() {
-    note_birth();
+    note_child_started();
     ALL_DESCRIPTORS.leave(Ticket::Counted);
 }
 
 /// To be called in a child of `fork`.
 pub extern "C" fn in_child() {
-    OWN_BIRTH.store(Moment::now().0, SeqCst);
+    OWN_START.store(SequenceNumber::now().0, SeqCst);
     gate::forget_owner();
     ALL_DESCRIPTORS.reset();
     SHELLS.reset();
@@ -72,7 +72,7 @@ pub extern "C" fn in_child() {
 pub fn spawn<T, const N: usize>(gate: &Gate<N>, call: impl FnOnce() -> T) -> T {
     gate.pass(|| {
         let result = call();
-        note_birth();
+        note_child_started();
         result
     })
 }

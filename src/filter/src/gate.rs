@@ -122,18 +122,18 @@ impl<const N: usize> Gate<N> {
         self.open();
     }
 
-    /// Waits for any other mover, and then `patience` long for the calls that are inside. Returns whether it is shut.
+    /// Waits for any other mover, and then `timeout` long for the calls that are inside. Returns whether it is shut.
     ///
     /// A call cannot go on during the move if its thread has ended, or is the mover's own. `is_harmless` is asked
     /// about any other thread.
-    pub fn shut(&self, patience: Duration, is_harmless: impl Fn(u32) -> bool) -> bool {
+    pub fn shut(&self, timeout: Duration, is_harmless: impl Fn(u32) -> bool) -> bool {
         let own = sys::thread();
         if self.mover.load(SeqCst) == own {
             return false;
         }
         sys::wait_until(Duration::MAX, || self.mover.compare_exchange(0, own, SeqCst, SeqCst).is_ok());
         let is_harmless = |thread| thread == own || sys::has_thread_ended(thread) || is_harmless(thread);
-        let is_quiet = sys::wait_until(patience, || self.is_quiet(is_harmless));
+        let is_quiet = sys::wait_until(timeout, || self.is_quiet(is_harmless));
         if !is_quiet {
             self.open();
         }

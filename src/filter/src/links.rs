@@ -1,6 +1,6 @@
 //! Recognising our links by their text, and following users' links to them.
 
-use crate::path::Name;
+use crate::path::PathAt;
 use crate::sys::text::{contains, split_path};
 use crate::sys::{self, LongPath};
 
@@ -14,18 +14,18 @@ pub fn looks_like_ours(text: &[u8]) -> bool {
 
 /// Whether a path ends in a symbolic link, of anybody's.
 #[inline(never)]
-pub fn is_link(name: Name) -> bool {
-    name.lstat().is_ok_and(|entry| sys::is_link(&entry))
+pub fn is_link(given: PathAt) -> bool {
+    given.lstat().is_ok_and(|entry| sys::is_link(&entry))
 }
 
 /// Whether a path ends in a link that looks like ours.
-pub fn may_be_ours(name: Name) -> bool {
-    sys::with_link_text(name.at, name.path, |text| Some(looks_like_ours(text))) == Some(true)
+pub fn may_be_ours(given: PathAt) -> bool {
+    sys::with_link_text(given.at, given.path, |text| Some(looks_like_ours(text))) == Some(true)
 }
 
 /// Follows the links at the end of a path. If it comes to one that looks like ours, it shows that to `found`.
 #[inline(never)]
-pub fn follow<T>(start: Name, found: &mut dyn FnMut(Name) -> Option<T>) -> Option<T> {
+pub fn follow<T>(start: PathAt, found: &mut dyn FnMut(PathAt) -> Option<T>) -> Option<T> {
     if !is_link(start) {
         return None;
     } else if may_be_ours(start) {
@@ -35,7 +35,7 @@ pub fn follow<T>(start: Name, found: &mut dyn FnMut(Name) -> Option<T>) -> Optio
     for _ in 0..MAX_LINKS {
         let target = LongPath::read_link(start.at, path.c_str()).ok()?;
         if looks_like_ours(target.bytes()) {
-            return found(Name { path: path.c_str(), ..start });
+            return found(PathAt { path: path.c_str(), ..start });
         }
         let folder = if target.bytes().starts_with(b"/") { b"" } else { split_path(path.bytes()).0 };
         path = LongPath::of(&[folder, target.bytes()]).ok()?;
@@ -45,6 +45,6 @@ pub fn follow<T>(start: Name, found: &mut dyn FnMut(Name) -> Option<T>) -> Optio
 
 /// Whether following a path comes to a link that looks like ours.
 #[inline]
-pub fn may_lead_to_ours(name: Name) -> bool {
-    follow(name, &mut |_| Some(())).is_some()
+pub fn may_lead_to_ours(given: PathAt) -> bool {
+    follow(given, &mut |_| Some(())).is_some()
 }

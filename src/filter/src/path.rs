@@ -15,14 +15,14 @@ pub const HIDDEN: &str = ".shmspill-1-";
 
 /// A path as the program gave it. It may lead anywhere.
 #[derive(Clone, Copy)]
-pub struct Name<'a> {
+pub struct PathAt<'a> {
     /// The folder that a relative path starts from.
     pub at: BorrowedFd<'a>,
     /// The path.
     pub path: &'a CStr,
 }
 
-impl<'a> Name<'a> {
+impl<'a> PathAt<'a> {
     /// A path that is absolute, or relative to the working directory.
     pub fn new(path: &'a CStr) -> Self {
         Self { at: CWD, path }

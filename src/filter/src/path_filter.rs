@@ -3,7 +3,7 @@
 //! Asking the kernel about each path would slow every program down. Few ever work in `/dev/shm`, open a
 //! folder there or reach it through a link, so only those that have been seen to do so pay.
 
-use crate::path::{self, Name};
+use crate::path::{self, PathAt};
 use crate::sys;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use rustix::fs::CWD;
@@ -27,19 +27,19 @@ pub fn note_opened_folder() {
 }
 
 /// Notes that a path has turned out to lead into `/dev/shm`. If its text did not show that, no text is trusted again.
-pub fn note_found(name: Name) {
-    if !may_lead_to_shm(name) {
+pub fn note_found(given: PathAt) {
+    if !may_lead_to_shm(given) {
         FILTER_STATE.fetch_or(USES_OTHER_PATHS, Relaxed);
     }
 }
 
 /// False for nearly every path that has nothing to do with us, without a system call.
 #[inline]
-pub fn may_lead_to_shm(name: Name) -> bool {
+pub fn may_lead_to_shm(given: PathAt) -> bool {
     let state = FILTER_STATE.load(Relaxed);
     state & USES_OTHER_PATHS != 0
-        || sys::mentions(name.path, c"shm") && name.path.to_bytes().split(|&byte| byte == b'/').any(|it| it == b"shm")
-        || state != 0 && !name.path.to_bytes().starts_with(b"/") && relative_paths_matter()
+        || sys::mentions(given.path, c"shm") && given.path.to_bytes().split(|&byte| byte == b'/').any(|it| it == b"shm")
+        || state != 0 && !given.path.to_bytes().starts_with(b"/") && relative_paths_matter()
 }
 
 #[inline(never)]

@@ -91,7 +91,7 @@ enum Children {
 
 fn children() -> Children {
     let mut found = Children::Unknown;
-    let listed = sys::any_entry(CWD, c"/proc/self/task", &mut |_, thread, _| {
+    let was_read = sys::any_entry(CWD, c"/proc/self/task", &mut |_, thread, _| {
         let list: Text<48> = text!("/proc/self/task/{}/children", number(thread.to_bytes(), 10).unwrap_or(0u32));
         let _ = sys::lines(list.c_str(), &mut |line| {
             for child in line.split(|&byte| byte == b' ').filter_map(|child| number(child, 10)) {
@@ -102,7 +102,7 @@ fn children() -> Children {
         });
         matches!(found, Children::Include(_))
     });
-    if listed.is_ok() { found } else { Children::Unknown }
+    if was_read.is_ok() { found } else { Children::Unknown }
 }
 
 fn is_keeper(pid: u32) -> bool {

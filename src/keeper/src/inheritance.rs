@@ -17,7 +17,7 @@ const OOM_SCORE: &CStr = c"/proc/self/oom_score_adj";
 const TIMER_SLACK: u64 = 50_000;
 
 /// Each step is taken where the kernel allows it.
-pub(crate) fn shed() {
+pub(crate) fn undo() {
     let _ = process::setsid();
     let _ = thread::set_name(NAME);
     process::umask(Mode::empty());

@@ -78,7 +78,7 @@ struct Keeper {
     step: Step,
     /// Until then its starter is about to hand one over, so it is not idle.
     has_had_segment: bool,
-    is_dismissed: bool,
+    is_leaving: bool,
     /// When to check on those keepers, if there may be any.
     sharers_due: Option<Duration>,
     user: u32,
@@ -91,7 +91,7 @@ struct Keeper {
 
 impl Keeper {
     fn new(dir: KeeperDir) -> Result<Self> {
-        inheritance::shed();
+        inheritance::undo();
         let (folder, listener) = own_folder::build(dir)?;
         let store = Store::new(dir).inspect_err(|_| dir.remove(folder.as_fd()))?;
         store.events().listen(&listener, Source::Listener)?;
@@ -103,7 +103,7 @@ impl Keeper {
             store,
             step: Step::default(),
             has_had_segment: false,
-            is_dismissed: false,
+            is_leaving: false,
             sharers_due: None,
             user: user(),
             silent: BTreeMap::new(),
@@ -116,7 +116,7 @@ impl Keeper {
         let mut now = current_time();
         let (mut last_busy, mut mount_watch) = (now, MountWatch::new());
         let mut zombie = None;
-        while !self.is_dismissed && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
+        while !self.is_leaving && !self.store.socket_removed() && now < last_busy + IDLE_EXIT {
             let was_busy = !self.store.is_empty();
             let alarms = [
                 (!was_busy).then_some(last_busy + IDLE_EXIT),
@@ -209,7 +209,7 @@ impl Keeper {
         self.catch_up();
         let is_idle = self.has_had_segment && self.store.is_empty() && self.silent.is_empty();
         if self.step.ends_with(task) || is_idle {
-            self.is_dismissed = true;
+            self.is_leaving = true;
             let _ = Message { verb: Verb::Done, id: 0 }.send(&socket, None);
             // The kernel closes it as the keeper exits.
             core::mem::forget(socket);
@@ -258,14 +258,14 @@ impl Keeper {
                 let _ = reply(held.is_some(), held);
             }
             // Another process of this container has just done the same.
-            (Verb::Share(_), ..) if self.store.get(id).is_some() => drop(reply(true, None)),
-            (Verb::Put | Verb::PutUntilExit | Verb::Share(_), Some(memfd), Some(Peer { pid, user }))
+            (Verb::HoldToo(_), ..) if self.store.get(id).is_some() => drop(reply(true, None)),
+            (Verb::Put | Verb::PutUntilExit | Verb::HoldToo(_), Some(memfd), Some(Peer { pid, user }))
                 if user == self.user =>
             {
                 let creator = (verb == Verb::PutUntilExit && pid != 0).then_some(pid);
-                let home = if let Verb::Share(home) = verb { Some(home) } else { None };
+                let home = if let Verb::HoldToo(home) = verb { Some(home) } else { None };
                 let is_held =
-                    !self.is_dismissed && listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
+                    !self.is_leaving && listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
                 let _ = reply(is_held, None);
                 self.has_had_segment = true;
                 if is_held {

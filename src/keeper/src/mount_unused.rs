@@ -10,7 +10,7 @@ use rustix::fs::{self, CWD};
 use spill::sys::text::{Text, contains, text};
 use spill::{Errno, Result, sys};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct MountWatch {
     /// The process that the last look found. While it has the mount, `/proc` need not be listed.
@@ -23,7 +23,7 @@ pub(crate) struct MountWatch {
 
 impl MountWatch {
     pub(crate) fn new() -> Self {
-        Self { last_user: None, was_alone: false, due: Some(sys::now() + LOOK_EVERY) }
+        Self { last_user: None, was_alone: false, due: Some(sys::now() + CHECK_INTERVAL) }
     }
 
     pub(crate) fn is_unused(&mut self, now: Duration) -> bool {
@@ -33,7 +33,7 @@ impl MountWatch {
         let last_user =
             if parent::is_bwrap() { parent::other_child(self.last_user) } else { find_user(self.last_user) };
         // A keeper never outlives the first process of its pid namespace.
-        self.due = (last_user != Ok(Some(1))).then_some(now + LOOK_EVERY);
+        self.due = (last_user != Ok(Some(1))).then_some(now + CHECK_INTERVAL);
         self.last_user = last_user.unwrap_or(None);
         core::mem::replace(&mut self.was_alone, last_user == Ok(None)) && self.was_alone
     }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use rustix::fd::BorrowedFd;
 use spill::format::{MemfdId, Target, without_deleted};
 use spill::keeper::dead_names;
-use spill::shm::{self, Link, Name};
+use spill::shm::{self, Link, PathAt};
 use spill::sys;
 use spill::sys::text::{Path, split_once};
 
@@ -39,7 +39,7 @@ impl Orphans {
     pub(crate) fn remove(&mut self, lock: &shm::Lock) {
         let Self { known, mut has_unknown } = core::mem::take(self);
         for (path, dropped) in known {
-            match shm::locate(Name::new(path.c_str())).and_then(|name| Some((name, Link::at(name)?))) {
+            match shm::locate(PathAt::new(path.c_str())).and_then(|name| Some((name, Link::at(name)?))) {
                 Some((name, link)) if matches!(link.target(), Target::Memfd { memfd, .. } if memfd == dropped) => {
                     let _ = link.remove_dead(name, lock);
                 }

@@ -43,7 +43,7 @@ pub fn refresh_mtimes(dir: KeeperDir) {
 }
 
 /// Without its socket nobody can tell that the keeper lives, so it must not go on.
-pub fn socket_is_gone() -> bool {
+pub fn is_socket_removed() -> bool {
     fs::lstat(SOCKET).err() == Some(Errno::NOENT)
 }
 

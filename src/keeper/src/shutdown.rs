@@ -14,7 +14,7 @@ use spill::Result;
 use spill::sys::text::{Text, split_path, text};
 use spill::sys::{self, Peer};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Shutdown {
     signals: Termination,
@@ -23,27 +23,27 @@ pub(crate) struct Shutdown {
     last_user: Option<u32>,
     /// A listing can miss a process that is just being forked, so it takes two in a row.
     was_empty: bool,
-    next_look: Duration,
+    next_check: Duration,
 }
 
 impl Shutdown {
     pub(crate) fn new(events: &Events) -> Result<Self> {
         let signals = Termination::open()?;
         events.listen(&signals.0, Source::Termination)?;
-        Ok(Self { signals, senders: Vec::new(), last_user: None, was_empty: false, next_look: Duration::ZERO })
+        Ok(Self { signals, senders: Vec::new(), last_user: None, was_empty: false, next_check: Duration::ZERO })
     }
 
     pub(crate) fn take_signal(&mut self) {
         let Ok(sender) = self.signals.sender() else { return };
         if self.senders.is_empty() {
-            (self.was_empty, self.next_look) = (false, sys::now() + LOOK_EVERY);
+            (self.was_empty, self.next_check) = (false, sys::now() + CHECK_INTERVAL);
         }
         self.senders.retain(|other| other.pid != sender.pid);
         self.senders.push(sender);
     }
 
     pub(crate) fn due(&self) -> Option<Duration> {
-        (!self.senders.is_empty()).then_some(self.next_look)
+        (!self.senders.is_empty()).then_some(self.next_check)
     }
 
     /// Whether somebody waits for the job to end, and only keepers are left of it.
@@ -51,7 +51,7 @@ impl Shutdown {
         if self.due().is_none_or(|due| now < due) {
             return false;
         }
-        self.next_look = now + LOOK_EVERY;
+        self.next_check = now + CHECK_INTERVAL;
         self.senders.retain(|sender| !super::watching::has_exited(sender.pid));
         let is_empty = !self.senders.is_empty() && self.job_is_empty() == Ok(true);
         core::mem::replace(&mut self.was_empty, is_empty) && is_empty

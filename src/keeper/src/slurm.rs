@@ -20,7 +20,7 @@ impl Step {
         let mut members = None;
         let _ = sys::lines(c"/proc/self/cgroup", &mut |line| members = members.take().or(list_of_members(line)));
         let (mut has_keeper, mut has_job) = (false, false);
-        let listed = members.map(|members| {
+        let was_read = members.map(|members| {
             sys::lines(members.c_str(), &mut |line| {
                 let pid = number(line, 10).unwrap_or(0);
                 has_keeper |= pid == sys::pid();
@@ -28,7 +28,7 @@ impl Step {
             })
         });
         // A list without the keeper is another cgroup's.
-        listed == Some(Ok(())) && has_keeper && !has_job
+        was_read == Some(Ok(())) && has_keeper && !has_job
     }
 
     fn may_need_keeper(&self, pid: u32) -> bool {

@@ -2,7 +2,7 @@
 
 use super::events::Events;
 use super::orphans::Orphans;
-use super::own_folder::{refresh_mtimes, socket_is_gone};
+use super::own_folder::{is_socket_removed, refresh_mtimes};
 use super::polling::Pace;
 use super::table::Table;
 use super::watching::{self, Change, Watcher};
@@ -161,7 +161,7 @@ impl Store {
                 Change::Anchor(watch) => {
                     self.table.watched_by(watch).into_iter().for_each(|id| self.release_if_nameless(id))
                 }
-                Change::Socket => self.socket_removed |= socket_is_gone(),
+                Change::Socket => self.socket_removed |= is_socket_removed(),
                 Change::Unknown => self.check(self.table.watched()),
             }
         }
@@ -224,7 +224,7 @@ impl Store {
     }
 
     fn check(&mut self, ids: Vec<u64>) {
-        self.socket_removed |= socket_is_gone();
+        self.socket_removed |= is_socket_removed();
         ids.into_iter().for_each(|id| self.release_if_nameless(id));
     }
 

@@ -2,7 +2,7 @@
 
 use crate::convert::{Returned, answer, check, filtered, name};
 use core::ffi::{CStr, c_char, c_int, c_void};
-use filter::path::Name;
+use filter::path::PathAt;
 use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, gid_t, mode_t, off_t, uid_t};
 use spill::calls::attributes::Effect::{self, AsksToWrite, Changes, ChangesOwner, Reads, Truncates};
@@ -73,7 +73,13 @@ impl Number for c_int {}
 impl Number for isize {}
 
 #[inline]
-fn run<T: Number>(effect: Effect, name: Name, follows: bool, native: impl Fn() -> T, on_file: impl Fn(Path) -> T) -> T {
+fn run<T: Number>(
+    effect: Effect,
+    name: PathAt,
+    follows: bool,
+    native: impl Fn() -> T,
+    on_file: impl Fn(Path) -> T,
+) -> T {
     let widen = |result: T| check(result).map(|value| value.try_into().unwrap_or(0));
     answer(|| {
         let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));

@@ -1,7 +1,7 @@
 //! Between C's conventions and Rust's.
 
 use core::ffi::{CStr, c_char, c_int};
-use filter::path::Name;
+use filter::path::PathAt;
 use filter::{Errno, Result, concerns};
 use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use spill::calls::Descriptor;
@@ -140,9 +140,9 @@ pub unsafe fn borrowed<'a>(number: c_int) -> BorrowedFd<'a> {
 /// # Safety
 /// As for [`string`] and [`fd`].
 #[inline]
-pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> Name<'a> {
+pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> PathAt<'a> {
     // SAFETY: as above.
-    unsafe { Name { at: borrowed(at), path: string(path).unwrap_or_default() } }
+    unsafe { PathAt { at: borrowed(at), path: string(path).unwrap_or_default() } }
 }
 
 /// Makes a call on a descriptor. In a process that has opened a file in `/dev/shm`, it waits for any move of its file.

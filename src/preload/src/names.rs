@@ -2,7 +2,7 @@
 
 use crate::convert::{check, fail, filtered, name, status, string};
 use core::ffi::{c_char, c_int, c_uint};
-use filter::path::Name;
+use filter::path::PathAt;
 use filter::{Errno, concerns};
 use libc::AT_FDCWD;
 use spill::calls::names as logic;
@@ -29,18 +29,18 @@ hooks! {
         => |same, _| linking(name(from_at, from), name(to_at, to), flags != 0, same);
 }
 
-fn unlinking(name: Name, native: impl Fn() -> c_int) -> c_int {
+fn unlinking(name: PathAt, native: impl Fn() -> c_int) -> c_int {
     let (native, is_doubtful) = (|| check(native()).map(drop), |errno| errno == Errno::ACCESS);
     status(|| filtered(concerns::name_change(name), is_doubtful, native, |native| logic::unlink(name, native)))
 }
 
-fn renaming(from: Name, to: Name, swaps: bool, native: impl Fn() -> c_int) -> c_int {
+fn renaming(from: PathAt, to: PathAt, swaps: bool, native: impl Fn() -> c_int) -> c_int {
     let concerns_us = concerns::name_change(from) || concerns::name_change(to);
     let (native, is_doubtful) = (|| check(native()).map(drop), |errno| errno == Errno::ACCESS);
     status(|| filtered(concerns_us, is_doubtful, native, |native| logic::rename(from, to, swaps, native)))
 }
 
-fn linking(from: Name, to: Name, follows: bool, native: impl Fn() -> c_int) -> c_int {
+fn linking(from: PathAt, to: PathAt, follows: bool, native: impl Fn() -> c_int) -> c_int {
     let concerns_us = concerns::name_change(from) || concerns::name_change(to);
     let (native, is_doubtful) = (|| check(native()).map(drop), |errno| follows || errno == Errno::ACCESS);
     status(|| filtered(concerns_us, is_doubtful, native, |native| logic::link(from, to, follows, native)))

@@ -5,7 +5,7 @@
 use crate::convert::{answer, borrowed, check, fail, fd, name, on_folder, opened, string};
 use core::ffi::{c_char, c_int};
 use filter::Errno;
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fd::{AsFd, IntoRawFd};
@@ -110,7 +110,7 @@ unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, ne
         if concerns::open(name, flags) {
             return logic::open(name, flags, mode, &native).map(Descriptor::number);
         }
-        let (began, result) = (Moment::now(), native(flags));
+        let (began, result) = (SequenceNumber::now(), native(flags));
         match result
             .as_ref()
             .map_or_else(|&errno| concerns::failure(name, errno), |fd| concerns::opened(name, flags, fd.as_fd()))
@@ -131,7 +131,7 @@ unsafe fn make_temporary(
     unsafe {
         let (Some(given), Ok(suffix)) = (string(template), usize::try_from(suffix)) else { return next(template) };
         if !concerns::open(name(AT_FDCWD, template), OFlags::CREATE | OFlags::EXCL) {
-            let (began, file) = (Moment::now(), next(template));
+            let (began, file) = (SequenceNumber::now(), next(template));
             if file >= 0 && concerns::is_on_shm_device(borrowed(file), c"") {
                 temporary::after_native(name(AT_FDCWD, template), fd(file), began);
             }

@@ -2,7 +2,7 @@
 
 use crate::convert::{self, check};
 use core::ffi::{c_char, c_int, c_long};
-use filter::path::{self, Name};
+use filter::path::{self, PathAt};
 use filter::{Errno, concerns, path_filter};
 use spill::calls::space::{Call, Space, Subject, enlarge, in_place_of_link, in_place_of_unusable};
 
@@ -39,7 +39,7 @@ macro_rules! asking_hooks {
                             return 0;
                         }
                         let result = convert::answer(|| match (check(ask(subject, out)), $subject(subject)) {
-                            (Err(errno), Some(Subject::Path(path))) if concerns::failure(Name::new(path), errno) => {
+                            (Err(errno), Some(Subject::Path(path))) if concerns::failure(PathAt::new(path), errno) => {
                                 check(ask(in_place_of_link(path, errno)?.as_ptr() as _, out))
                             }
                             (result, _) => result,
@@ -72,7 +72,7 @@ asking_hooks! {
 hooks! {
     // It also returns -1, and leaves errno alone, for a limit that does not exist.
     fn [pathconf](path: *const c_char, key: c_int) -> c_long => |same, with| {
-        let inside = convert::string(path).filter(|&path| path_filter::may_lead_to_shm(Name::new(path)));
+        let inside = convert::string(path).filter(|&path| path_filter::may_lead_to_shm(PathAt::new(path)));
         match inside.map(|path| in_place_of_link(path, Errno::NOENT)) {
             Some(Ok(shm)) => with(shm.as_ptr(), key),
             Some(Err(Errno::NOTDIR)) => convert::fail(Errno::NOTDIR),
@@ -81,7 +81,7 @@ hooks! {
     };
 }
 
-fn concerns_us(Name { at, path }: Name) -> bool {
+fn concerns_us(PathAt { at, path }: PathAt) -> bool {
     concerns::is_on_shm_device(at, path) || concerns::may_have_spilled_at(at, path)
 }
 

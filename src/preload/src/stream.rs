@@ -5,8 +5,8 @@ use crate::open::open_plainly;
 use core::ffi::{CStr, c_char, c_int};
 use filter::Result;
 use filter::concerns;
-use filter::fork_tracking::Moment;
-use filter::path::Name;
+use filter::fork_tracking::SequenceNumber;
+use filter::path::PathAt;
 use libc::{AT_FDCWD, FILE};
 use rustix::fs::OFlags;
 use spill::calls::{Descriptor, stream as logic};
@@ -16,7 +16,7 @@ hooks! {
             let (name, mode) = (name(AT_FDCWD, path), string(mode).unwrap_or_default());
             let native_open = |flags: OFlags| opened(open_plainly(path, flags.bits() as c_int, 0o666));
             let Some(flags) = concerns::flags_of_mode(mode.to_bytes()) else { return check(same()) };
-            let tried = match (!concerns::open(name, flags)).then(|| (Moment::now(), check(same()))) {
+            let tried = match (!concerns::open(name, flags)).then(|| (SequenceNumber::now(), check(same()))) {
                 Some((_, Ok(stream))) if !concerns::opened(name, flags, borrowed(libc::fileno(stream))) => return Ok(stream),
                 Some((_, Err(errno))) if !concerns::failure(name, errno) => return Err(errno),
                 tried => tried.map(|(began, result)| (began, result.map(Open))),
@@ -25,7 +25,7 @@ hooks! {
         });
     fn [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE
         => |_, with| answer(|| {
-            let (name, mode) = (string(path).map(Name::new), string(mode).unwrap_or_default());
+            let (name, mode) = (string(path).map(PathAt::new), string(mode).unwrap_or_default());
             let native = |path: Option<&CStr>, mode: &CStr| {
                 check(with(path.map_or(core::ptr::null(), CStr::as_ptr), mode.as_ptr(), stream)).map(Open)
             };

@@ -2,7 +2,7 @@
 
 use crate::convert::string;
 use core::ffi::{CStr, c_char, c_int};
-use filter::path::Name;
+use filter::path::PathAt;
 use filter::{concerns, links};
 use rustix::fs::{CWD, Stat};
 use spill::calls::walk as logic;
@@ -27,7 +27,7 @@ hooks! {
 unsafe fn walk(path: *const c_char, theirs: Visitor, ours: Visitor, next: impl Fn(Visitor) -> c_int) -> c_int {
     // SAFETY: the caller passed a path.
     let (root, thread) = unsafe { (string(path).unwrap_or_default(), libc::pthread_self() as usize) };
-    if !concerns::is_on_shm_device(CWD, root) && !links::may_be_ours(Name::new(root)) {
+    if !concerns::is_on_shm_device(CWD, root) && !links::may_be_ours(PathAt::new(root)) {
         return next(theirs);
     }
     logic::walk(root, thread, theirs as usize, |is_ours| next(if is_ours { ours } else { theirs }))

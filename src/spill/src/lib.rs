@@ -34,7 +34,7 @@
 //! |---|---|---|
 //! | `RECORDS` | Each descriptor's record and gate | Kept. The child never moves what it inherited |
 //! | `ALL_DESCRIPTORS`, `SHELLS` | The gates of the whole process | Emptied and opened |
-//! | `MOMENTS`, `LAST_BIRTH`, `OWN_BIRTH` | The order of opens and births | The child notes its birth |
+//! | `NEXT_NUMBER`, `LAST_CHILD`, `OWN_START` | The order of opens and births | The child notes its birth |
 //! | `MOVES` | How many moves have begun | Kept |
 //! | `OWNER` | The pid that those belong to | Cleared. A child of `vfork` finds another's, and changes nothing |
 //! | `SAVED` | Return addresses during `vfork` | Places that other threads had stay taken |

@@ -5,7 +5,7 @@ use spill::backing::{self, folder};
 use spill::format::Target;
 use spill::keeper::{KeeperDir, dead_names};
 use spill::process::settings;
-use spill::shm::{self, Name};
+use spill::shm::{self, PathAt};
 use spill::{Errno, sys};
 use std::collections::BTreeSet;
 
@@ -47,9 +47,9 @@ pub fn clean(is_dry_run: bool) -> Result<Cleaning, Problem> {
     let lock = shm::Lock::take().map_err(|errno| problem("lock", shm::PATH.to_bytes(), errno))?;
     for (path, link) in links {
         // In a dry run, the files found above are still there.
-        if dead.contains(link.text.bytes()) || backing::is_gone(&link) {
+        if dead.contains(link.text.bytes()) || backing::has_lost_memory(&link) {
             if !is_dry_run {
-                let removed = shm::locate(Name::new(&path)).map_or(Ok(()), |name| link.remove_dead(name, &lock));
+                let removed = shm::locate(PathAt::new(&path)).map_or(Ok(()), |name| link.remove_dead(name, &lock));
                 removed.map_err(|errno| problem("remove", path.to_bytes(), errno))?;
                 backing::release(&link);
             }

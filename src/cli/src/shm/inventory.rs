@@ -4,7 +4,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, OFlags};
 use spill::backing::{self, Attach, Medium};
 use spill::format::{KeeperId, Target};
 use spill::keeper::KeeperDir;
-use spill::shm::{self, Link, Name};
+use spill::shm::{self, Link, PathAt};
 use spill::{Errno, Result, sys};
 use std::ffi::CString;
 
@@ -53,7 +53,7 @@ pub(super) fn links() -> Vec<(CString, Link)> {
     while let Some(folder) = folders.pop() {
         let _ = sys::list(CWD, &folder, &mut |at, entry, kind| {
             let path = || CString::new([folder.to_bytes(), b"/", entry.to_bytes()].concat()).unwrap_or_default();
-            let inside = || shm::locate(Name { at, path: entry });
+            let inside = || shm::locate(PathAt { at, path: entry });
             match kind {
                 _ if shm::is_hidden(entry.to_bytes()) => {}
                 FileType::Directory if inside().is_some() => folders.push(path()),
@@ -77,7 +77,7 @@ pub fn named_segments() -> Vec<NamedSegment> {
         stopped.extend(keeper.filter(|_| matches!(attached, Err(Errno::TIMEDOUT))));
         let (state, reference) = match attached {
             Ok(Attach::Opened(reference) | Attach::Borrowed(reference, _)) => (State::Live, Some(reference)),
-            Ok(Attach::Gone) => (State::Dead, None),
+            Ok(Attach::MemoryLost) => (State::Dead, None),
             Err(_) => (State::Unreachable, None),
         };
         let folder_medium = || Medium::of(&fs::fstatfs(reference.as_ref()?).ok()?);

@@ -16,17 +16,17 @@ pub fn sleep(duration: Duration) {
     }
 }
 
-/// Asks `is_done` at growing intervals, and returns false once `patience` is used up.
+/// Asks `is_done` at growing intervals, and returns false once `timeout` is used up.
 ///
 /// Only the pauses count, so that a container that was frozen as a whole does not give up on waking.
-pub fn wait_until(mut patience: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+pub fn wait_until(mut timeout: Duration, mut is_done: impl FnMut() -> bool) -> bool {
     let mut pause = Duration::from_micros(20);
     while !is_done() {
-        if patience.is_zero() {
+        if timeout.is_zero() {
             return false;
         }
         sleep(pause);
-        patience = patience.saturating_sub(pause);
+        timeout = timeout.saturating_sub(pause);
         pause = (pause * 2).min(Duration::from_millis(4));
     }
     true

@@ -36,7 +36,7 @@ unsafe impl GlobalAlloc for Malloc {
 /// Nothing that owns a descriptor may run again: the process has one thread, and was started to be a keeper.
 pub unsafe fn start_afresh<T: Copy>(keep: RawFd, argument: T, run: fn(OwnedFd, T)) -> ! {
     let mut kept = None;
-    let listed = list(CWD, c"/proc/self/fd", &mut |folder, name, _| {
+    let was_read = list(CWD, c"/proc/self/fd", &mut |folder, name, _| {
         if let Some(number) = number(name.to_bytes(), 10).filter(|&number| number != folder.as_raw_fd()) {
             // SAFETY: it is open, and whatever owned it before does not run again.
             let fd = unsafe { OwnedFd::from_raw_fd(number) };
@@ -45,7 +45,7 @@ pub unsafe fn start_afresh<T: Copy>(keep: RawFd, argument: T, run: fn(OwnedFd, T
             }
         }
     });
-    if let (Ok(()), Some(kept)) = (listed, kept) {
+    if let (Ok(()), Some(kept)) = (was_read, kept) {
         run(kept, argument);
     }
     // SAFETY: always allowed.

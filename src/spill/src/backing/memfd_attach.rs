@@ -13,14 +13,17 @@ use rustix::fs::{self, Mode, OFlags};
 /// Opens the memfd that `link` points to. From then on it lasts as long as this container does, too.
 #[inline(never)]
 pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
-    let Some(found) = find(link, memfd, flags)? else { return Ok(Attach::Gone) };
-    let file =
-        if found.is_reference { sys::reopen(sys::out_of_the_way(found.fd)?, access_flags(flags))? } else { found.fd };
+    let Some(found) = find(link, memfd, flags)? else { return Ok(Attach::MemoryLost) };
+    let file = if found.is_reference {
+        sys::reopen(sys::with_higher_number(found.fd)?, access_flags(flags))?
+    } else {
+        found.fd
+    };
     let is_kept_here = found.keepers_user.is_some_and(|user| keeper::is_in_this_container(memfd.keeper, user));
     if !is_kept_here
         && !flags.contains(OFlags::PATH)
         && !found.usage.contains(Usage::DIES_WITH_CREATOR)
-        && let Err(obstacle) = with_retries(|| share(memfd, file.as_fd()))
+        && let Err(obstacle) = with_retries(|| give_to_own_keeper(memfd, file.as_fd()))
     {
         return Ok(Attach::Borrowed(file, obstacle));
     }
@@ -29,15 +32,15 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
 
 /// Has this container's keeper hold another's memfd too.
 #[inline(never)]
-fn share(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
+fn give_to_own_keeper(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
     let home = KeeperDir(memfd.keeper);
     // It may be with an earlier keeper of ours, which is full.
-    let mut is_shared = false;
+    let mut is_held = false;
     home.any_sharer(&mut |sharer| {
-        is_shared = keeper::is_in_this_container(sharer.0, sys::user()) && sharer.has(memfd.id) && !sharer.is_dead();
-        is_shared
+        is_held = keeper::is_in_this_container(sharer.0, sys::user()) && sharer.has(memfd.id) && !sharer.is_dead();
+        is_held
     });
-    if is_shared {
+    if is_held {
         return Ok(());
     }
     // A keeper needs a folder in /dev/shm.
@@ -47,7 +50,7 @@ fn share(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
         return Ok(());
     }
     home.add_sharer(handover.dir)?;
-    handover.offer(Verb::Share(memfd.keeper), memfd.id, file)?;
+    handover.offer(Verb::HoldToo(memfd.keeper), memfd.id, file)?;
     handover.confirm()
 }
 
@@ -122,7 +125,7 @@ fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option
 }
 
 /// Whether its keeper has dropped it, or is dead and no other has it.
-pub fn is_gone(memfd: MemfdId) -> bool {
+pub fn has_lost_memory(memfd: MemfdId) -> bool {
     let dir = KeeperDir(memfd.keeper);
     dir.has_dropped(memfd.id) || dir.is_dead() && !dir.is_kept_elsewhere(memfd.id)
 }

@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 
 /// Refuses what would wake the OOM killer. Near the limit, processes allocate one at a time, or they
 /// would all see the same free memory: the lock, if one is returned, is to be held while allocating.
-pub(super) fn claim(bytes: u64) -> Result<Option<shm::Lock>> {
+pub(super) fn admit(bytes: u64) -> Result<Option<shm::Lock>> {
     static UNCHECKED: AtomicU64 = AtomicU64::new(0);
     if UNCHECKED.fetch_add(bytes.min(CHECK_EVERY), Relaxed) + bytes < CHECK_EVERY {
         return Ok(None);
@@ -30,9 +30,9 @@ pub(super) fn claim(bytes: u64) -> Result<Option<shm::Lock>> {
     Ok(turn)
 }
 
-/// Fails with ENOMEM if `bytes` could not be claimed now.
+/// Fails with ENOMEM if `bytes` could not be allocated now.
 pub fn allows(bytes: u64) -> Result<()> {
-    if bytes < CHECK_EVERY { Ok(()) } else { claim(bytes).map(drop) }
+    if bytes < CHECK_EVERY { Ok(()) } else { admit(bytes).map(drop) }
 }
 
 /// Waits for the memory of segments that have just been removed. Natively `unlink` frees it before it

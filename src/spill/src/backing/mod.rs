@@ -76,16 +76,16 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<Attach> {
     match link.target() {
         Target::Memfd { memfd, .. } => memfd_attach::attach(link, memfd, flags),
         Target::File { .. } => match folder::attach(link, flags) {
-            Err(Errno::NOENT) if is_gone(link) => Ok(Attach::Gone),
+            Err(Errno::NOENT) if has_lost_memory(link) => Ok(Attach::MemoryLost),
             other => other.map(Attach::Opened),
         },
     }
 }
 
 /// True only on proof that the memory behind a link no longer exists.
-pub fn is_gone(link: &Link) -> bool {
+pub fn has_lost_memory(link: &Link) -> bool {
     match link.target() {
-        Target::Memfd { memfd, .. } => memfd_attach::is_gone(memfd),
+        Target::Memfd { memfd, .. } => memfd_attach::has_lost_memory(memfd),
         Target::File { folder, file_name } => link.has_lost_file(folder, &file_name),
     }
 }

@@ -29,7 +29,7 @@ pub enum Attach {
     /// A descriptor of another container's segment. This container cannot keep its name alive, for this reason.
     Borrowed(OwnedFd, Obstacle),
     /// There is proof that it no longer exists.
-    Gone,
+    MemoryLost,
 }
 
 /// Why a segment was not made.

@@ -7,7 +7,7 @@ use crate::backing::{self, Attach};
 use crate::format::Target;
 use crate::moving::name_locks;
 use crate::shm::descriptors;
-use crate::shm::{InShm, Link, Name};
+use crate::shm::{InShm, Link, PathAt};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
@@ -35,7 +35,7 @@ pub struct PathCall<'a> {
     /// What it does.
     pub effect: Effect,
     /// The program's path.
-    pub name: Name<'a>,
+    pub name: PathAt<'a>,
     /// Whether it follows a link at the end of that path.
     pub follows: bool,
     /// Makes the call as the program did.
@@ -102,7 +102,7 @@ impl PathCall<'_> {
         changed.inspect(|_| self.give_names_to_owner(self.name))
     }
 
-    fn give_names_to_owner(&self, file: Name) {
+    fn give_names_to_owner(&self, file: PathAt) {
         if self.effect == Effect::ChangesOwner {
             let reference = sys::open_reference(file.at, file.path);
             backing::give_names_to_owner(reference.as_ref().map_or(file.at, AsFd::as_fd));
@@ -112,12 +112,12 @@ impl PathCall<'_> {
     /// `None` if the name has not spilled, or its memory is out of reach.
     #[inline(never)]
     fn act_if_spilled(&self, name: InShm) -> Option<Result<isize>> {
-        for _ in 0..links::MAX_LOOKS {
+        for _ in 0..links::MAX_REREADS {
             let link = Link::read(name).and_then(|_| Link::at(name))?;
             if self.effect != Effect::Reads && name.is_read_only() {
                 return Some(Err(Errno::ROFS));
             }
-            let act = |path: &CStr| Some((self.on_file)(path).inspect(|_| self.give_names_to_owner(Name::new(path))));
+            let act = |path: &CStr| Some((self.on_file)(path).inspect(|_| self.give_names_to_owner(PathAt::new(path))));
             match (backing::attach(&link, OFlags::PATH), link.target()) {
                 (Ok(Attach::Opened(_)), Target::File { .. }) if !sys::has_proc() => return act(link.text.c_str()),
                 (Ok(Attach::Opened(reference)), _) => return act(sys::proc_path(reference.as_fd()).c_str()),

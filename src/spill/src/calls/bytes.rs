@@ -31,8 +31,8 @@ pub fn copy_range(
     (to, to_offset): (Descriptor, Option<&mut u64>),
     len: usize,
 ) -> Result<isize> {
-    let [Some(source), Some(target)] = [from, to].map(shm::locate_file) else { return Err(Errno::XDEV) };
-    if source.is_native() && target.is_native() {
+    let [Some(source), Some(target)] = [from, to].map(shm::identify_file) else { return Err(Errno::XDEV) };
+    if source.is_in_dev_shm() && target.is_in_dev_shm() {
         return Err(Errno::XDEV);
     }
     let copy = || {
@@ -73,8 +73,8 @@ pub(super) fn explain_if_full(fd: Descriptor) {
 #[cold]
 #[inline(never)]
 pub fn explain(fd: Descriptor, needed: u64) {
-    match &shm::locate_file(fd) {
-        Some(file) if file.is_native() => no_room::full(file, needed),
+    match &shm::identify_file(fd) {
+        Some(file) if file.is_in_dev_shm() => no_room::full(file, needed),
         Some(file) if file.facts.contains(Facts::SPILL_FILE) => no_room::folder_is_full(file),
         _ => {}
     }

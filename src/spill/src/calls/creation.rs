@@ -4,7 +4,7 @@ use crate::backing::{self, Failure, Request};
 use crate::format::Usage;
 use crate::keeper::Obstacle;
 use crate::policy::families::CreatedBy;
-use crate::policy::placement::{self, Listing};
+use crate::policy::placement::{self, NameMatch};
 use crate::process::log::debug;
 use crate::process::settings;
 use crate::report::advice;
@@ -13,7 +13,7 @@ use crate::shm::{InShm, Permissions, room};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use filter::concerns::creates;
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags, Stat};
 use rustix::io::{self, FdFlags};
@@ -40,19 +40,19 @@ impl Plan {
     /// For a call that makes no file.
     pub fn for_existing(created_by: CreatedBy) -> Self {
         let facts = if created_by == CreatedBy::ShmOpen { Facts::BY_SHM_OPEN } else { Facts::empty() };
-        Self { spills: false, opened: Opened { at: Moment::now(), facts, usage: Usage::empty() } }
+        Self { spills: false, opened: Opened { at: SequenceNumber::now(), facts, usage: Usage::empty() } }
     }
 
     /// For one that may.
     #[inline(never)]
     pub fn for_new(name: InShm, created_by: CreatedBy, is_exclusive: bool) -> Self {
         let (settings, mut plan) = (settings::get(), Self::for_existing(created_by));
-        let listing = name.with_inner_path(|path| placement::listing(settings, path, created_by, is_exclusive));
-        if created_by == CreatedBy::ShmOpen || listing.is_ok_and(|listing| !listing.usage.is_empty()) {
+        let matched = name.with_inner_path(|path| placement::match_name(settings, path, created_by, is_exclusive));
+        if created_by == CreatedBy::ShmOpen || matched.is_ok_and(|matched| !matched.usage.is_empty()) {
             advice::mistakes_in_settings();
         }
         let stays = |why| debug!("{name} stays: {why}");
-        let Ok(Listing { usage, can_move_later }) = listing.map_err(stays) else { return plan };
+        let Ok(NameMatch { usage, can_move_later }) = matched.map_err(stays) else { return plan };
         // It is left native for now only where it could move later.
         let can_move_later = can_move_later && sys::has_proc() && descriptors::is_own_process();
         plan.opened.usage = usage;
@@ -60,7 +60,7 @@ impl Plan {
         // The names of `shm_open` have a stand-in folder.
         let unusable = |errno| (created_by != CreatedBy::ShmOpen).then(|| advice::unusable_shm(name, errno));
         plan.spills = room::in_shm().map_err(unusable).is_ok_and(|room| {
-            placement::at_creation(settings, Listing { usage, can_move_later }, room).map_err(stays).is_ok()
+            placement::at_creation(settings, NameMatch { usage, can_move_later }, room).map_err(stays).is_ok()
         });
         plan
     }
@@ -78,12 +78,13 @@ impl Plan {
         }
         let (fd, medium) = made?;
         let opened = Opened { facts: self.opened.facts | Facts::CREATED | medium.fact(), ..self.opened };
-        hand_over(name, sys::lowest(fd), flags, opened).map_err(|errno| Failure::Backing(errno.into()))
+        give_to_program(name, sys::with_lowest_number(fd), flags, opened)
+            .map_err(|errno| Failure::Backing(errno.into()))
     }
 }
 
 /// Turns a descriptor of a spilled file into the program's.
-pub fn hand_over(name: InShm, fd: OwnedFd, flags: OFlags, opened: Opened) -> Result<Descriptor> {
+pub fn give_to_program(name: InShm, fd: OwnedFd, flags: OFlags, opened: Opened) -> Result<Descriptor> {
     if !flags.contains(OFlags::CLOEXEC) {
         io::fcntl_setfd(&fd, FdFlags::empty())?;
     }

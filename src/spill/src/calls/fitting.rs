@@ -7,7 +7,7 @@ use crate::policy::room::{Fit, Room};
 use crate::process::settings;
 use crate::report::no_room;
 use crate::shm::descriptors::{Facts, pass};
-use crate::shm::sparse::{self, Weighed};
+use crate::shm::sparse::{self, FitCheck};
 use crate::shm::{self, ShmFile, room};
 use crate::sys::{self, Descriptor};
 use rustix::fs;
@@ -24,7 +24,7 @@ pub enum Placed {
 
 /// Examines a descriptor while no other thread is moving its file.
 pub fn examine(fd: Descriptor) -> Option<ShmFile> {
-    pass(fd, || shm::locate_file(fd))
+    pass(fd, || shm::identify_file(fd))
 }
 
 /// Whether the native call would fail whatever the room. It then gives the right error, and raises SIGXFSZ.
@@ -37,16 +37,16 @@ pub fn is_forbidden(fd: Descriptor, end: u64) -> bool {
 #[inline(never)]
 pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<Placed> {
     let (room, needed) = (room_of(file), need.growth.missing(&file.stat));
-    let weighed = match file.is_native() {
-        true => sparse::weigh(file, needed, room),
+    let checked = match file.is_in_dev_shm() {
+        true => sparse::check_fit(file, needed, room),
         // A folder has no reserve.
-        false => Weighed { fit: if needed <= room.free { Fit::Yes } else { Fit::No }, is_close: false },
+        false => FitCheck { fit: if needed <= room.free { Fit::Yes } else { Fit::No }, is_close: false },
     };
-    let placed = move_if_due(file, need, weighed.fit, room);
-    if weighed.is_close && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
+    let placed = move_if_due(file, need, checked.fit, room);
+    if checked.is_close && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
         // Setting the size may have allocated the last page.
         let needed = fs::fstat(file.fd).map_or(needed, |stat| need.growth.missing(&stat));
-        let fit = sparse::weigh_again(file, needed, room);
+        let fit = sparse::recheck_fit(file, needed, room);
         return Ok(if fit == Fit::Yes { placed } else { move_if_due(file, need, fit, room) });
     }
     Ok(placed)
@@ -61,10 +61,10 @@ pub fn find_room_elsewhere(file: &ShmFile, need: Need) -> Placed {
 /// and may never be filled.
 pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<()> {
     if let Placed::Stayed(refusal, fit) = find_room(file, need, set_size)? {
-        if file.is_native() {
+        if file.is_in_dev_shm() {
             sparse::add(file, need.growth.end);
         }
-        if fit == Fit::No && refusal != Refusal::Gone {
+        if fit == Fit::No && refusal != Refusal::Outdated {
             no_room::could_not_move(file, need.growth.end, refusal);
         }
     }
@@ -88,7 +88,7 @@ fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
     let moved = match relocation::decide(settings::get(), case) {
         Verdict::Stay(why) => Err(Refusal::Stays(why)),
         // The program's call is about to fail for another reason, so room is not what it lacks.
-        Verdict::Move if is_forbidden(file.fd, need.growth.end) => Err(Refusal::Gone),
+        Verdict::Move if is_forbidden(file.fd, need.growth.end) => Err(Refusal::Outdated),
         Verdict::Move => moving::relocate(file, need, fit == Fit::No),
     };
     moved.map_or_else(|refusal| Placed::Stayed(refusal, fit), |()| Placed::Moved)

@@ -3,7 +3,7 @@
 use super::resolving;
 use crate::format::Target;
 use crate::moving::name_locks::NameKey;
-use crate::shm::{InShm, Link, Name};
+use crate::shm::{InShm, Link, PathAt};
 use crate::sys::{self, LongPath};
 use crate::{Errno, Result, backing};
 use core::ffi::CStr;
@@ -13,7 +13,7 @@ use rustix::fd::BorrowedFd;
 use rustix::fs;
 
 /// How often a link is read again because it has been replaced meanwhile.
-pub(super) const MAX_LOOKS: usize = 16;
+pub(super) const MAX_REREADS: usize = 16;
 
 /// `readlink`, into `room` bytes. It refuses our links even if their memory is lost or out of reach: `mv`,
 /// `tar` and `rsync` would otherwise take the link for the file, and report success.
@@ -21,7 +21,7 @@ pub(super) const MAX_LOOKS: usize = 16;
 /// A call that fails leaves the buffer alone. Programs rely on that most when it `overwrites_path`.
 #[inline]
 pub fn readlink<'a>(
-    name: Name,
+    name: PathAt,
     room: usize,
     overwrites_path: bool,
     native: impl FnOnce() -> Result<&'a [u8]>,
@@ -39,7 +39,7 @@ pub fn readlink<'a>(
 /// For `realpath`. If `path` leads to a spilled name, calls `finish` with that name's folder, which is still
 /// to be resolved, and its last part. A link whose memory is gone is left to glibc.
 pub fn resolve<T>(path: &CStr, finish: impl Fn(&CStr, &[u8]) -> T) -> Option<T> {
-    follow(Name::new(path), &mut |name| {
+    follow(PathAt::new(path), &mut |name| {
         let folder = LongPath::of(&[name.split().0, b"."]).ok().filter(|_| is_alive(name))?;
         Some(finish(folder.c_str(), name.split().1))
     })
@@ -47,24 +47,24 @@ pub fn resolve<T>(path: &CStr, finish: impl Fn(&CStr, &[u8]) -> T) -> Option<T> 
 
 #[inline(never)]
 fn is_alive(name: InShm) -> bool {
-    fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::is_gone(&link))
+    fs::stat(name.path).is_ok() || Link::read(name).is_some_and(|link| !backing::has_lost_memory(&link))
 }
 
 /// ENOTDIR, if a call has failed because its path goes on past a spilled name that the kernel could not follow.
 #[inline]
-pub fn true_error(name: Name, errno: Errno) -> Errno {
+pub fn true_error(name: PathAt, errno: Errno) -> Errno {
     let is_doubtful = errno == Errno::ACCESS || errno == Errno::NOENT && path_filter::may_lead_to_shm(name);
     if is_doubtful && passes_spilled_name(name.at, name.path.to_bytes()) { Errno::NOTDIR } else { errno }
 }
 
 /// The same for a call that needs the whole path to be a folder.
 #[inline]
-pub fn true_error_for_folder(name: Name, errno: Errno) -> Errno {
+pub fn true_error_for_folder(name: PathAt, errno: Errno) -> Errno {
     if concerns::failure(name, errno) && leads_to_spilled_name(name) { Errno::NOTDIR } else { true_error(name, errno) }
 }
 
 /// Whether a path leads to a spilled name whose memory exists.
-pub fn leads_to_spilled_name(name: Name) -> bool {
+pub fn leads_to_spilled_name(name: PathAt) -> bool {
     follow(name, &mut |name| is_alive(name).then_some(())).is_some()
 }
 
@@ -73,7 +73,7 @@ pub fn leads_to_spilled_name(name: Name) -> bool {
 fn passes_spilled_name(at: BorrowedFd, path: &[u8]) -> bool {
     let ends = (1..path.len()).rev().filter(|&end| path[end] == b'/' && path[end - 1] != b'/');
     let test = |path: &CStr| {
-        Name { at, path }.lstat().map(|entry| sys::is_link(&entry) && leads_to_spilled_name(Name { at, path }))
+        PathAt { at, path }.lstat().map(|entry| sys::is_link(&entry) && leads_to_spilled_name(PathAt { at, path }))
     };
     ends.map(|end| sys::with_path(&[&path[..end]], test)).find_map(Result::ok) == Some(true)
 }
@@ -84,7 +84,7 @@ pub(super) fn key_of(name: InShm, follows: bool) -> NameKey {
 }
 
 /// Follows the user's links at the end of a path. If they lead to one of ours, shows that to `found`.
-pub(super) fn follow<T>(start: Name, found: &mut dyn FnMut(InShm) -> Option<T>) -> Option<T> {
+pub(super) fn follow<T>(start: PathAt, found: &mut dyn FnMut(InShm) -> Option<T>) -> Option<T> {
     filter::links::follow(start, &mut |name| {
         // Only the program's own path says anything about the paths that it will use next.
         found(if name.path == start.path { resolving::locate_link(name) } else { Link::locate(name) }?)

@@ -1,9 +1,9 @@
-//! Listing a folder of `/dev/shm`: spilled names are regular files, and our own entries are left out.
+//! NameMatch a folder of `/dev/shm`: spilled names are regular files, and our own entries are left out.
 
 use super::resolving;
 use crate::Errno;
 use crate::format::{Target, inode_number};
-use crate::shm::{self, Name, ShmFolder};
+use crate::shm::{self, PathAt, ShmFolder};
 use crate::sys::{self, Descriptor};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
@@ -34,7 +34,7 @@ pub fn show(folder: Descriptor, entry: &mut dyn Entry) -> bool {
 
 /// `scandir`. In `/dev/shm`, glibc only reads the entries, so that the program's functions see corrected ones.
 /// `work` then gets a function that corrects an entry, as [`show`] does. Elsewhere it is not called.
-pub fn scan<E: Entry, T>(folder: Name, work: impl FnOnce(&dyn Fn(&mut E) -> bool) -> T) -> Option<T> {
+pub fn scan<E: Entry, T>(folder: PathAt, work: impl FnOnce(&dyn Fn(&mut E) -> bool) -> T) -> Option<T> {
     let open = || sys::open_reference(folder.at, folder.path).ok();
     shm::locate_folder(open()?.as_fd())?;
     // No descriptor stays open, since the program's functions need not return.

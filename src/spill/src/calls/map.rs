@@ -39,19 +39,19 @@ pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping)
     let record = descriptors::get(fd);
     let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
     // A segment that was weighed when it got its size need not be weighed again.
-    let is_weighed = |facts: Facts| {
+    let is_checked = |facts: Facts| {
         facts.contains(Facts::SPARSE) && facts.intersects(Facts::BY_SHM_OPEN | Facts::LISTED)
             || facts.contains(Facts::MEMFD)
     };
-    let may_not_fit = is_writable && !record.is_some_and(|record| is_weighed(record.facts()));
-    let is_worth_a_look = match record {
+    let may_not_fit = is_writable && !record.is_some_and(|record| is_checked(record.facts()));
+    let is_worth_examining = match record {
         Some(record) => {
             may_not_fit && !is_to_fill(record.facts(), record.usage()) || mapping.len >= *WORTH_POPULATING.start()
         }
         // A segment may have been inherited, or have arrived over a socket.
         None => mapping.len >= filter::concerns::LARGE_MAPPING,
     };
-    if mapping.flags.contains(MapFlags::SHARED) && is_worth_a_look {
+    if mapping.flags.contains(MapFlags::SHARED) && is_worth_examining {
         prepare(fd, &mut mapping, may_not_fit);
     }
     pass(fd, || {

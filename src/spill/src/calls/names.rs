@@ -5,7 +5,7 @@ use super::{links, resolving};
 use crate::backing::{self, Failure};
 use crate::format::{KeeperId, Spilled, Usage};
 use crate::moving::name_locks::{NameKey, changing};
-use crate::shm::{self, InShm, Link, Name};
+use crate::shm::{self, InShm, Link, PathAt};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use filter::fork_tracking::ALL_DESCRIPTORS;
@@ -19,13 +19,13 @@ pub type Native<'a> = &'a dyn Fn() -> Result<()>;
 const LEVELS: u32 = 4;
 
 #[inline]
-fn locate(name: Name) -> Option<InShm> {
+fn locate(name: PathAt) -> Option<InShm> {
     resolving::locate_if(filter::lists_names(), name)
 }
 
 /// `unlink` and `remove`.
 #[inline]
-pub fn unlink(name: Name, native: Native) -> Result<()> {
+pub fn unlink(name: PathAt, native: Native) -> Result<()> {
     match locate(name) {
         Some(name) => changing(&[NameKey::of(name)], || replace(name, native)),
         None => native().map_err(|errno| links::true_error(name, errno)),
@@ -34,13 +34,13 @@ pub fn unlink(name: Name, native: Native) -> Result<()> {
 
 /// `shm_unlink`.
 pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
-    let removed = shm::path_of_shm_open(given).map_or_else(native, |path| unlink(Name::new(path.c_str()), native));
+    let removed = shm::path_of_shm_open(given).map_or_else(native, |path| unlink(PathAt::new(path.c_str()), native));
     removed.or_else(|errno| StandIn::after(errno, b"", given, None)?.unlink())
 }
 
 /// `rename`. With `swaps`, the two names are exchanged.
 #[inline(never)]
-pub fn rename(from: Name, to: Name, swaps: bool, native: Native) -> Result<()> {
+pub fn rename(from: PathAt, to: PathAt, swaps: bool, native: Native) -> Result<()> {
     let native = &|| native().map_err(|errno| links::true_error(to, links::true_error(from, errno)));
     let Some(either) = locate(from).or_else(|| locate(to)) else { return native() };
     let (inside_from, inside_to) = (shm::locate(from), shm::locate(to));
@@ -64,7 +64,7 @@ fn replace(name: InShm, native: Native) -> Result<()> {
 /// Whether `name` has or holds a link that the kernel would put outside `/dev/shm`, at `to`. It does so where
 /// `/dev/shm` is no mount of its own. The link would then outlast its memory, whereas EXDEV makes `mv` copy.
 #[inline(never)]
-fn would_escape(name: InShm, to: Name) -> bool {
+fn would_escape(name: InShm, to: PathAt) -> bool {
     // The kernel has other errors for these.
     if matches!(to.split().1, b"" | b"." | b"..") {
         return false;
@@ -81,7 +81,7 @@ fn would_escape(name: InShm, to: Name) -> bool {
 
 /// `link` and `linkat`. Unless the call `follows` links, the kernel gives our link a second name, which is just right.
 #[inline(never)]
-pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
+pub fn link(from: PathAt, to: PathAt, follows: bool, native: Native) -> Result<()> {
     let link = || match native().map_err(|errno| links::true_error(to, links::true_error(from, errno))) {
         Err(refusal @ (Errno::XDEV | Errno::NOENT | Errno::ACCESS)) if follows => match shm::locate(to) {
             Some(to) => link_to_file(from, to, refusal),
@@ -105,7 +105,7 @@ pub fn link(from: Name, to: Name, follows: bool, native: Native) -> Result<()> {
 
 /// Gives the name `to` to the spilled file behind a path or a descriptor, as an `O_TMPFILE` file gets its name.
 #[inline(never)]
-fn link_to_file(from: Name, to: InShm, refusal: Errno) -> Result<()> {
+fn link_to_file(from: PathAt, to: InShm, refusal: Errno) -> Result<()> {
     if resolving::locate_link(from).is_some() {
         return fs::linkat(from.at, from.path, to.at, to.path, AtFlags::empty());
     }

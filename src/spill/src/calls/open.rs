@@ -10,18 +10,18 @@ use super::{links, opened_file, resolving};
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
-use crate::shm::{self, InShm, Name};
+use crate::shm::{self, InShm, PathAt};
 use crate::sys::Descriptor;
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use filter::concerns::{self, creates};
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 
 /// `open` and `openat`.
 #[inline(never)]
-pub fn open(name: Name, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
+pub fn open(name: PathAt, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     for _ in 0..MAX_ROUNDS {
         let outcome = match locate(name, flags).map(|name| open_in_shm(name, flags, mode, native)) {
             None | Some(Outcome::OtherLink) => open_elsewhere(name, flags, mode, native),
@@ -45,7 +45,7 @@ pub fn shm_open(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Resu
 #[inline(never)]
 fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     let path = shm::path_of_shm_open(given);
-    let Some(name) = path.as_ref().and_then(|path| shm::locate(Name::new(path.c_str()))) else {
+    let Some(name) = path.as_ref().and_then(|path| shm::locate(PathAt::new(path.c_str()))) else {
         return native(flags).map(Descriptor::from);
     };
     let plan = Plan::for_flags(name, CreatedBy::ShmOpen, flags);
@@ -57,7 +57,7 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
 
 /// Locates the name of a file that is to be opened, if that is worth the cost.
 #[inline]
-pub(super) fn locate(name: Name, flags: OFlags) -> Option<InShm> {
+pub(super) fn locate(name: PathAt, flags: OFlags) -> Option<InShm> {
     let may_be_listed = creates(flags) && concerns::may_be_listed(name);
     // Only a folder can be opened with a slash at the end.
     let may_be_file = !flags.contains(OFlags::DIRECTORY) && !name.path.to_bytes().ends_with(b"/");
@@ -80,24 +80,24 @@ fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcom
 
 /// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.
 #[inline]
-fn open_elsewhere(name: Name, flags: OFlags, mode: Mode, native: Native) -> Outcome {
+fn open_elsewhere(name: PathAt, flags: OFlags, mode: Mode, native: Native) -> Outcome {
     if let Some(errno) = refusal_by_mount(name, flags) {
         return Outcome::Done(Err(errno));
     }
     if reaches_read_only_name(name, flags) {
         return open_through_links(name, flags, mode, Errno::NOENT);
     }
-    let at = Moment::now();
+    let at = SequenceNumber::now();
     examine_result(name, flags, mode, native(flags), at)
 }
 
 /// For an open that the filter let through at `at`, and whose `result` it has doubts about.
 #[inline(never)]
 pub fn after_native(
-    (name, flags, mode): (Name, OFlags, Mode),
+    (name, flags, mode): (PathAt, OFlags, Mode),
     native: Native,
     result: Result<OwnedFd>,
-    at: Moment,
+    at: SequenceNumber,
 ) -> Result<Descriptor> {
     match examine_result(name, flags, mode, result, at) {
         Outcome::Done(opened) => opened,
@@ -106,11 +106,11 @@ pub fn after_native(
 }
 
 #[inline]
-fn examine_result(name: Name, flags: OFlags, mode: Mode, result: Result<OwnedFd>, at: Moment) -> Outcome {
+fn examine_result(name: PathAt, flags: OFlags, mode: Mode, result: Result<OwnedFd>, at: SequenceNumber) -> Outcome {
     match result {
         // The filter knows this kind of path from now on.
         Ok(_) if concerns::opens_link(flags) && resolving::locate_link(name).is_some() => Outcome::Again,
-        Ok(fd) if opened_file::is_worth_a_look(name, flags) => adopt(name, fd, flags, at),
+        Ok(fd) if opened_file::is_worth_examining(name, flags) => record_opened(name, fd, flags, at),
         Ok(fd) => Outcome::Done(Ok(fd.into())),
         Err(errno) if concerns::failure(name, errno) => open_through_links(name, flags, mode, errno),
         Err(errno) => Outcome::Done(Err(errno)),
@@ -119,7 +119,7 @@ fn examine_result(name: Name, flags: OFlags, mode: Mode, result: Result<OwnedFd>
 
 /// The kernel would follow a link to a spilled file and truncate that, whatever mount the name is on.
 #[inline]
-pub(super) fn refusal_by_mount(name: Name, flags: OFlags) -> Option<Errno> {
+pub(super) fn refusal_by_mount(name: PathAt, flags: OFlags) -> Option<Errno> {
     let is_refused = concerns::writes_through_link(flags)
         && (resolving::is_read_only_descriptor(name)
             || links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true));
@@ -128,7 +128,7 @@ pub(super) fn refusal_by_mount(name: Name, flags: OFlags) -> Option<Errno> {
 
 /// Whether a path leads to a spilled name on a read-only mount. Its descriptor needs a record that says so.
 #[inline]
-pub(super) fn reaches_read_only_name(name: Name, flags: OFlags) -> bool {
+pub(super) fn reaches_read_only_name(name: PathAt, flags: OFlags) -> bool {
     !concerns::writes(flags)
         && !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY)
         && links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true)
@@ -136,8 +136,8 @@ pub(super) fn reaches_read_only_name(name: Name, flags: OFlags) -> bool {
 
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.
 #[inline(never)]
-fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
-    let Some(opened_as) = &opened_file::look(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
+fn record_opened(name: PathAt, mut fd: OwnedFd, flags: OFlags, at: SequenceNumber) -> Outcome {
+    let Some(opened_as) = &opened_file::examine(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
     if opened_as.is_left_behind(name, fd.as_fd(), flags) {
         return Outcome::Again;
     }
@@ -151,7 +151,7 @@ fn adopt(name: Name, mut fd: OwnedFd, flags: OFlags, at: Moment) -> Outcome {
 
 /// Opens the spilled name that a path leads to, or else fails with the native call's `errno`.
 #[inline(never)]
-fn open_through_links(name: Name, flags: OFlags, mode: Mode, errno: Errno) -> Outcome {
+fn open_through_links(name: PathAt, flags: OFlags, mode: Mode, errno: Errno) -> Outcome {
     let mut open = |name: InShm| match flags.contains(OFlags::DIRECTORY) {
         true => Some(Outcome::Done(Err(Errno::NOTDIR))),
         false => Some(open_in_shm(name, flags, mode, &|flags| rustix::fs::openat(name.at, name.path, flags, mode))),

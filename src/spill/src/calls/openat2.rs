@@ -3,19 +3,19 @@
 use super::open::{self, Native};
 use super::{opened_file, resolving};
 use crate::shm::descriptors::Opened;
-use crate::shm::{self, Name};
+use crate::shm::{self, PathAt};
 use crate::sys::Descriptor;
 use crate::sys::text::split_path;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use core::mem::ManuallyDrop;
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 
 /// The restrictions hold for the way to the name's folder. The name itself then counts as the file
 /// that it stands for, and not as a link that leaves the folder.
-pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, native: Native) -> Result<Descriptor> {
+pub fn openat2(name: PathAt, flags: OFlags, mode: Mode, resolve: ResolveFlags, native: Native) -> Result<Descriptor> {
     if resolve.is_empty() {
         return open::open(name, flags, mode, native);
     }
@@ -36,7 +36,7 @@ pub fn openat2(name: Name, flags: OFlags, mode: Mode, resolve: ResolveFlags, nat
 /// with the restrictions.
 #[inline(never)]
 fn open_in_shm(
-    name: Name,
+    name: PathAt,
     flags: OFlags,
     mode: Mode,
     resolve: ResolveFlags,
@@ -51,11 +51,11 @@ fn open_in_shm(
     };
     let ending: &[u8] = if flags.contains(OFlags::TMPFILE) { b"" } else { b"." };
     let reference = |path: &CStr| fs::openat2(name.at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
-    let folder = sys::with_path(&[folder, ending], reference).and_then(sys::out_of_the_way).ok()?;
+    let folder = sys::with_path(&[folder, ending], reference).and_then(sys::with_higher_number).ok()?;
     resolving::note_opened_folder(shm::locate_folder(folder.as_fd())?);
     // The thread may be cancelled inside `native`.
     let folder = ManuallyDrop::new(folder);
-    let inside = Name { at: folder.as_fd(), path: last };
+    let inside = PathAt { at: folder.as_fd(), path: last };
     let is_users_link = filter::links::is_link(inside) && resolving::locate_link(inside).is_none();
     let opened = (!is_users_link).then(|| open::open(inside, flags, mode, native));
     drop(ManuallyDrop::into_inner(folder));
@@ -63,11 +63,11 @@ fn open_in_shm(
 }
 
 #[inline(never)]
-fn open_natively(name: Name, flags: OFlags, native: Native) -> Result<Descriptor> {
+fn open_natively(name: PathAt, flags: OFlags, native: Native) -> Result<Descriptor> {
     open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
-    let (at, fd) = (Moment::now(), Descriptor::from(native(flags)?));
-    if opened_file::is_worth_a_look(name, flags)
-        && let Some(opened_as) = &opened_file::look(fd.as_fd())
+    let (at, fd) = (SequenceNumber::now(), Descriptor::from(native(flags)?));
+    if opened_file::is_worth_examining(name, flags)
+        && let Some(opened_as) = &opened_file::examine(fd.as_fd())
     {
         opened_as.record(name, fd, flags, Opened { at, ..Opened::default() });
     }

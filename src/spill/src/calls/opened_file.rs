@@ -8,7 +8,7 @@ use crate::policy::families::CreatedBy;
 use crate::process::log::info;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
-use crate::shm::{self, InShm, KernelPath, Name, Permissions};
+use crate::shm::{self, InShm, KernelPath, PathAt, Permissions};
 use crate::sys::text::number;
 use crate::sys::{self, Descriptor};
 use filter::{concerns, path_filter};
@@ -26,13 +26,13 @@ pub struct OpenedFile {
 
 /// Whether a file that is opened in this way is examined afterwards.
 #[inline]
-pub(super) fn is_worth_a_look(name: Name, flags: OFlags) -> bool {
+pub(super) fn is_worth_examining(name: PathAt, flags: OFlags) -> bool {
     concerns::is_examined_after_open(name, flags) || path_filter::may_lead_to_shm(name)
 }
 
 /// Examines a file that has just been opened. Of a folder in `/dev/shm` it only makes a note.
 #[inline(never)]
-pub fn look(fd: BorrowedFd) -> Option<OpenedFile> {
+pub fn examine(fd: BorrowedFd) -> Option<OpenedFile> {
     let file = fs::fstat(fd).ok()?;
     if sys::is_folder(&file) && sys::is_diskless(&file) {
         shm::locate_folder(fd).map(resolving::note_opened_folder);
@@ -42,7 +42,7 @@ pub fn look(fd: BorrowedFd) -> Option<OpenedFile> {
 
 impl OpenedFile {
     /// Whether a move may have left this file behind while it was being opened as `given`.
-    pub fn is_left_behind(&self, given: Name, fd: BorrowedFd, flags: OFlags) -> bool {
+    pub fn is_left_behind(&self, given: PathAt, fd: BorrowedFd, flags: OFlags) -> bool {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
         // A mover that was killed may have left the old file a hidden name.
         let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
@@ -54,7 +54,7 @@ impl OpenedFile {
     }
 
     /// Makes the descriptor's record, if the file is in `/dev/shm`.
-    pub fn record(&self, given: Name, fd: Descriptor, flags: OFlags, mut opened: Opened) {
+    pub fn record(&self, given: PathAt, fd: Descriptor, flags: OFlags, mut opened: Opened) {
         if let Some(name) = self.path.locate(&self.file) {
             // The kernel calls a file that `O_TMPFILE` has made `#` and its inode number.
             let is_tmpfile = flags.contains(OFlags::TMPFILE)

@@ -1,6 +1,6 @@
 //! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
 
-use super::creation::{Plan, hand_over, record};
+use super::creation::{Plan, give_to_program, record};
 use super::resolving;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
@@ -23,7 +23,7 @@ pub type Native<'a> = &'a dyn Fn(OFlags) -> Result<OwnedFd>;
 /// A round is repeated only when another process has changed the name, so this is never reached in practice.
 pub const MAX_ROUNDS: usize = 1000;
 /// How long an open that may not block waits for a move. Without the library it would have succeeded.
-const MOVE_PATIENCE: Duration = Duration::from_secs(2);
+const MOVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A lease that turns such an open away this often, with no move to be seen, is the program's own.
 const MAX_REFUSALS: u32 = 4;
 
@@ -64,7 +64,7 @@ impl Opening<'_> {
         // The native call finds a link by failing on it, except that O_PATH would open the link.
         // Where every file spills, it would nearly always fail.
         if !self.plan.spills && !self.flags.contains(OFlags::PATH) && !settings::get().spills_everything() {
-            return self.open_native();
+            return self.open_natively();
         }
         match self.follow_if_link() {
             Ok(round) => round,
@@ -75,11 +75,11 @@ impl Opening<'_> {
                     Outcome::Again
                 }
             },
-            Err(_) => self.open_native(),
+            Err(_) => self.open_natively(),
         }
     }
 
-    fn open_native(&mut self) -> Outcome {
+    fn open_natively(&mut self) -> Outcome {
         // Where there are no leases, only a file that this call is known to have made can move.
         let tries_exclusive =
             core::mem::take(&mut self.is_first) && self.plan.opened.facts.contains(Facts::CAN_MOVE_LATER);
@@ -114,7 +114,7 @@ impl Opening<'_> {
 
     /// Returns whether the move has ended.
     fn wait_for_mover(&self) -> bool {
-        sys::wait_until(MOVE_PATIENCE, || !name_locks::is_moving(self.name))
+        sys::wait_until(MOVE_TIMEOUT, || !name_locks::is_moving(self.name))
     }
 
     /// The last step of a move. An opener that found the name just before has the old file, and must not use it.
@@ -149,7 +149,7 @@ impl Opening<'_> {
     /// Fails with ENOENT if there is no such name, and with EEXIST if it is no link.
     #[inline(never)]
     fn follow_if_link(&mut self) -> Result<Outcome> {
-        match &shm::look(self.name) {
+        match &shm::classify(self.name) {
             Ok(Found::Ours(link)) => Ok(self.follow(link)),
             Ok(Found::OtherLink) => Ok(Outcome::OtherLink),
             Ok(Found::OtherFile) => Err(Errno::EXIST),
@@ -161,10 +161,10 @@ impl Opening<'_> {
     fn follow(&mut self, link: &Link) -> Outcome {
         let is_read_only = self.name.is_read_only();
         let attached = if creates(self.flags) && self.flags.contains(OFlags::EXCL) {
-            if backing::is_gone(link) { Ok(Attach::Gone) } else { Err(Errno::EXIST) }
+            if backing::has_lost_memory(link) { Ok(Attach::MemoryLost) } else { Err(Errno::EXIST) }
         } else if is_read_only && writes(self.flags) {
             Err(Errno::ROFS)
-        } else if creates(self.flags) && is_protected(self.name, link.owner) && !backing::is_gone(link) {
+        } else if creates(self.flags) && is_protected(self.name, link.owner) && !backing::has_lost_memory(link) {
             Err(Errno::ACCESS)
         } else {
             backing::attach(link, self.flags)
@@ -173,7 +173,7 @@ impl Opening<'_> {
         let give = |fd| {
             let mut opened = self.plan.opened;
             opened.facts |= if is_read_only { backing | Facts::READ_ONLY_MOUNT } else { backing };
-            Outcome::Done(hand_over(self.name, fd, self.flags, opened))
+            Outcome::Done(give_to_program(self.name, fd, self.flags, opened))
         };
         match attached {
             // A spill file can move on, too.
@@ -187,8 +187,8 @@ impl Opening<'_> {
                 advice::cannot_keep_alive(self.name, obstacle);
                 give(fd)
             }
-            Ok(Attach::Gone) | Err(Errno::NOENT) if !link.is_at(self.name) => Outcome::Again,
-            Ok(Attach::Gone) => self.remove_dead(link),
+            Ok(Attach::MemoryLost) | Err(Errno::NOENT) if !link.is_at(self.name) => Outcome::Again,
+            Ok(Attach::MemoryLost) => self.remove_dead(link),
             Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
             Err(errno) => {
                 advice::failed_attach(self.name, link, errno);

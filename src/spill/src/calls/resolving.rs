@@ -1,6 +1,6 @@
 //! Finding out whether a path is in `/dev/shm`, when the filter could not rule that out.
 
-use crate::shm::{self, InShm, Link, Name, descriptors};
+use crate::shm::{self, InShm, Link, PathAt, descriptors};
 use filter::path_filter::{may_lead_to_shm, note_found};
 
 /// Notes that the process has opened a folder of `/dev/shm`.
@@ -10,22 +10,22 @@ pub fn note_opened_folder(_: shm::ShmFolder) {
 
 /// Resolves the path, unless the string alone rules `/dev/shm` out.
 #[inline]
-pub fn locate(name: Name) -> Option<InShm> {
+pub fn locate(name: PathAt) -> Option<InShm> {
     may_lead_to_shm(name).then(|| shm::locate(name))?
 }
 
 /// The same, but if `is_worth_it`, it resolves the path whatever the string says.
 #[inline]
-pub fn locate_if(is_worth_it: bool, name: Name) -> Option<InShm> {
+pub fn locate_if(is_worth_it: bool, name: PathAt) -> Option<InShm> {
     if is_worth_it { shm::locate(name).inspect(|_| note_found(name)) } else { locate(name) }
 }
 
 /// Resolves the path if it names one of our links.
-pub fn locate_link(name: Name) -> Option<InShm> {
+pub fn locate_link(name: PathAt) -> Option<InShm> {
     Link::locate(name).inspect(|_| note_found(name))
 }
 
 /// Whether a path stands for a descriptor of a spilled file that was opened through a read-only mount.
-pub fn is_read_only_descriptor(name: Name) -> bool {
+pub fn is_read_only_descriptor(name: PathAt) -> bool {
     name.descriptor_number().and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
 }

@@ -122,8 +122,8 @@ impl Allocation<'_> {
         // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
         let set_size = || pass(fd, || sys::allocate(fd.as_fd(), end - 1, end));
         let mut refusal = None;
-        match file.is_native().then(|| fitting::find_room(file, need, &set_size)) {
-            Some(Ok(Placed::Moved | Placed::Stayed(Refusal::Gone, _))) => return Attempt::Moved,
+        match file.is_in_dev_shm().then(|| fitting::find_room(file, need, &set_size)) {
+            Some(Ok(Placed::Moved | Placed::Stayed(Refusal::Outdated, _))) => return Attempt::Moved,
             Some(Err(Errno::FBIG)) => return Attempt::Done(Err(Errno::FBIG)),
             // NCCL's pages need the same memory in /dev/shm, and it pins them, so swap would not help.
             Some(Ok(Placed::Stayed(Refusal::NoMemory, _))) if file.usage.contains(Usage::DIES_WITH_CREATOR) => {
@@ -136,7 +136,7 @@ impl Allocation<'_> {
             (Err(Errno::NOSPC), Some(refusal)) => Attempt::NoRoom(refusal),
             (Err(Errno::NOSPC), None) if !file.facts.contains(Facts::MEMFD) => {
                 match fitting::find_room_elsewhere(file, need) {
-                    Placed::Moved | Placed::Stayed(Refusal::Gone, _) => Attempt::Moved,
+                    Placed::Moved | Placed::Stayed(Refusal::Outdated, _) => Attempt::Moved,
                     Placed::Stayed(refusal, _) => Attempt::NoRoom(refusal),
                 }
             }
@@ -149,7 +149,7 @@ impl Allocation<'_> {
         no_room::could_not_move(file, self.growth.end, refusal);
         // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
         let may_stay_sparse = !self.is_required
-            && file.is_native()
+            && file.is_in_dev_shm()
             && matches!(refusal, Refusal::Shared | Refusal::NotOwn | Refusal::Locked | Refusal::Stays(_));
         if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
     }

@@ -8,7 +8,7 @@ use crate::policy::settings::Switch;
 pub use crate::policy::statfs_callers::Call;
 use crate::policy::statfs_callers::MappedCode;
 use crate::process::settings;
-use crate::shm::{self, Link, Name, room};
+use crate::shm::{self, Link, PathAt, room};
 use crate::sys::{self, Descriptor, Memory};
 use core::ffi::CStr;
 use rustix::fd::AsFd;
@@ -49,7 +49,7 @@ pub fn in_place_of_unusable() -> Option<&'static CStr> {
 /// links. It fails if the path goes on past that link.
 #[inline]
 pub fn in_place_of_link(path: &CStr, errno: Errno) -> Result<&'static CStr, Errno> {
-    let name = Name::new(path);
+    let name = PathAt::new(path);
     if filter::concerns::failure(name, errno) && links::leads_to_spilled_name(name) {
         return Ok(shm::PATH);
     }
@@ -63,7 +63,7 @@ pub fn enlarge(subject: Subject, real: Space, call: Call, caller: usize) -> Opti
     // A memfd's file system says that it has no blocks at all, or on gVisor that it has 8 EiB.
     if real.total == 0 || real.total.saturating_mul(real.block) >= 1 << 62 {
         let is_spilled = match subject {
-            Subject::Path(path) => Link::locate(Name::new(path)).is_some(),
+            Subject::Path(path) => Link::locate(PathAt::new(path)).is_some(),
             Subject::Descriptor(fd) => shm::spilled(fd.as_fd()).is_some(),
         };
         return is_spilled.then(available)?.map(|free| Space { total: free, free, ..real });
@@ -80,10 +80,10 @@ fn is_in_shm(subject: Subject) -> bool {
     match subject {
         Subject::Path(path) => {
             let is_near = fs::stat(path).is_ok_and(|file| shm::stat().is_ok_and(|shm| shm.st_dev == file.st_dev));
-            is_near && (shm::is_shm_folder(path) || shm::locate(Name::new(path)).is_some())
+            is_near && (shm::is_shm_folder(path) || shm::locate(PathAt::new(path)).is_some())
         }
         Subject::Descriptor(fd) => {
-            shm::locate_folder(fd.as_fd()).is_some() || shm::locate_file(fd).is_some_and(|file| file.is_native())
+            shm::locate_folder(fd.as_fd()).is_some() || shm::identify_file(fd).is_some_and(|file| file.is_in_dev_shm())
         }
     }
 }
@@ -92,9 +92,9 @@ fn is_in_shm(subject: Subject) -> bool {
 fn reports_extra_room(call: Call, caller: usize) -> bool {
     let settings = settings::get();
     let would_vllm_stay = || {
-        let listing = placement::listing(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite, true);
+        let matched = placement::match_name(settings, b"vllm_offload_0.mmap", CreatedBy::OpenReadWrite, true);
         room::in_shm()
-            .is_ok_and(|room| listing.and_then(|listing| placement::at_creation(settings, listing, room)).is_err())
+            .is_ok_and(|room| matched.and_then(|matched| placement::at_creation(settings, matched, room)).is_err())
     };
     match settings.report_free {
         _ if settings.mode == Switch::Off => false,

@@ -2,7 +2,7 @@
 //! files in a stand-in folder. glibc is always tried first.
 
 use crate::report::advice;
-use crate::shm::{self, InShm, Name, room};
+use crate::shm::{self, InShm, PathAt, room};
 use crate::sys::text::Text;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
@@ -41,7 +41,7 @@ impl StandIn {
             return Err(errno);
         }
         let path = shm::path_of_shm_open(given);
-        let name = path.as_ref().and_then(|path| shm::locate(Name::new(path.c_str())));
+        let name = path.as_ref().and_then(|path| shm::locate(PathAt::new(path.c_str())));
         match (room::in_shm(), name) {
             // One name must not get two memories.
             (Err(Errno::NOENT | Errno::ROFS), _) if !is_refused || exists.is_some_and(|exists| !exists()) => {}
@@ -74,7 +74,7 @@ impl StandIn {
             return Err(errno);
         }
         // The file is to get the lowest free number. Renumbering it afterwards would end the program's locks on it.
-        Ok(Self { folder: sys::out_of_the_way(open_folder(name, exists.is_some())?)?, entry })
+        Ok(Self { folder: sys::with_higher_number(open_folder(name, exists.is_some())?)?, entry })
     }
 
     /// Opens its file, as `shm_open` does.

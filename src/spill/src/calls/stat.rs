@@ -4,7 +4,7 @@ use super::{links, resolving};
 use crate::backing::{self, Attach};
 use crate::format::{Spilled, inode_number};
 use crate::shm::descriptors::{self, Facts};
-use crate::shm::{self, InShm, Link, Name, Naming};
+use crate::shm::{self, InShm, Link, Naming, PathAt};
 use crate::sys::{self, Descriptor};
 use crate::{Errno, Result};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,7 +16,7 @@ use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 /// `struct stat` or `struct statx`.
 pub trait Answer: Copy + FileInfo {
     /// Asks the kernel.
-    fn ask(name: Name, flags: AtFlags) -> Result<Self>;
+    fn ask(name: PathAt, flags: AtFlags) -> Result<Self>;
     /// Its device and inode number.
     fn inode(&self) -> (u64, u64);
     /// Makes it describe a file of `/dev/shm`.
@@ -24,7 +24,7 @@ pub trait Answer: Copy + FileInfo {
 }
 
 impl Answer for Stat {
-    fn ask(name: Name, flags: AtFlags) -> Result<Self> {
+    fn ask(name: PathAt, flags: AtFlags) -> Result<Self> {
         fs::statat(name.at, name.path, flags)
     }
 
@@ -40,7 +40,7 @@ impl Answer for Stat {
 }
 
 impl Answer for Statx {
-    fn ask(name: Name, flags: AtFlags) -> Result<Self> {
+    fn ask(name: PathAt, flags: AtFlags) -> Result<Self> {
         fs::statx(name.at, name.path, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
     }
 
@@ -90,7 +90,7 @@ fn show_in_shm(spilled: Spilled, answer: &mut impl Answer) {
 
 /// What to say in place of the kernel's answer about a path, if anything.
 #[inline(never)]
-pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
+pub fn correct<A: Answer>(name: PathAt, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
     let flags = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
     let through_links = || {
         if follows { links::follow(name, &mut of_spilled) } else { resolving::locate_link(name).and_then(of_spilled) }
@@ -104,7 +104,7 @@ pub fn correct<A: Answer>(name: Name, follows: bool, answer: Result<&A>) -> Opti
 
 /// The file may just have lost this name, or the path may lead to a spilled one by way of `/proc`.
 #[inline(never)]
-fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
+fn ask_anew<A: Answer>(name: PathAt, flags: AtFlags) -> Result<A> {
     let mut answer = A::ask(name, flags)?;
     if matches!(answer.diskless(), Some((FileType::RegularFile, 0..=1)))
         && let Ok(file) = sys::open_reference(name.at, name.path)
@@ -118,16 +118,16 @@ fn ask_anew<A: Answer>(name: Name, flags: AtFlags) -> Result<A> {
 /// Describes the file behind one of our links. A link whose memory is out of reach has no answer.
 #[inline(never)]
 pub(super) fn of_spilled<A: Answer>(name: InShm) -> Option<A> {
-    for _ in 0..links::MAX_LOOKS {
+    for _ in 0..links::MAX_REREADS {
         let link = Link::read(name)?;
         // The kernel cannot follow a link into the `/proc` of another user or container.
         let ask_keeper = |_| match backing::attach(&link, OFlags::PATH)? {
             Attach::Opened(reference) | Attach::Borrowed(reference, _) => {
-                A::ask(Name { at: reference.as_fd(), path: c"" }, AtFlags::EMPTY_PATH)
+                A::ask(PathAt { at: reference.as_fd(), path: c"" }, AtFlags::EMPTY_PATH)
             }
-            Attach::Gone => Err(Errno::NOENT),
+            Attach::MemoryLost => Err(Errno::NOENT),
         };
-        match A::ask(Name::new(link.text.c_str()), AtFlags::empty()).or_else(ask_keeper) {
+        match A::ask(PathAt::new(link.text.c_str()), AtFlags::empty()).or_else(ask_keeper) {
             Ok(mut answer) if link.naming.names > 0 => {
                 answer.show_in_shm(link.target().id(), link.naming);
                 return Some(answer);

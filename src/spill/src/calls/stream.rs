@@ -1,14 +1,14 @@
 //! glibc's streams. Their own `open`, `write` and `close` are inside glibc, and out of the hooks' reach.
 
 use super::{bytes, descriptor, links, open, opened_file};
-use crate::shm::Name;
+use crate::shm::PathAt;
 use crate::shm::descriptors::{self, Facts, Opened};
 use crate::sys::Descriptor;
 use crate::sys::text::Text;
 use crate::{Result, sys};
 use core::ffi::CStr;
 use filter::concerns::{self, flags_of_mode};
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use filter::links::is_link;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
@@ -29,8 +29,8 @@ pub trait Stream: Sized {
 /// `fopen`. `tried` is the result of the native call, and when that began, if the filter has let it through.
 #[inline(never)]
 pub fn fopen<S: Stream>(
-    (name, mode, flags): (Name, &CStr, OFlags),
-    tried: Option<(Moment, Result<S>)>,
+    (name, mode, flags): (PathAt, &CStr, OFlags),
+    tried: Option<(SequenceNumber, Result<S>)>,
     native: &dyn Fn() -> Result<S>,
     native_open: open::Native,
 ) -> Result<S> {
@@ -39,13 +39,13 @@ pub fn fopen<S: Stream>(
     let tried = match tried {
         None if !may_wrap || open::locate(name, flags).is_none() && !open::reaches_read_only_name(name, flags) => {
             open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
-            Some((Moment::now(), native()))
+            Some((SequenceNumber::now(), native()))
         }
         tried => tried,
     };
     match tried {
         None => {}
-        Some((at, Ok(stream))) if !adopt(name, &stream, flags, at) && may_wrap => stream.close(),
+        Some((at, Ok(stream))) if !record_opened(name, &stream, flags, at) && may_wrap => stream.close(),
         Some((_, Err(errno))) if may_wrap && concerns::failure(name, errno) && is_link(name) => {}
         Some((_, opened)) => return opened.map_err(|errno| links::true_error(name, errno)),
     }
@@ -60,19 +60,19 @@ pub fn fopen<S: Stream>(
 /// `freopen`. No call puts a descriptor into an existing stream. So in `/dev/shm` the file is made or found
 /// first, and glibc then opens it through `/proc`.
 pub fn freopen<S: Stream>(
-    (name, mode, old): (Option<Name>, &CStr, Descriptor),
+    (name, mode, old): (Option<PathAt>, &CStr, Descriptor),
     native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
     native_open: open::Native,
     close: &dyn Fn(Descriptor),
 ) -> Result<S> {
-    let (at, flags) = (Moment::now(), flags_of_mode(mode.to_bytes()).unwrap_or(OFlags::empty()));
+    let (at, flags) = (SequenceNumber::now(), flags_of_mode(mode.to_bytes()).unwrap_or(OFlags::empty()));
     let through_proc = sys::proc_path(old.as_fd());
-    if let Some(errno) = open::refusal_by_mount(name.unwrap_or(Name::new(through_proc.c_str())), flags) {
+    if let Some(errno) = open::refusal_by_mount(name.unwrap_or(PathAt::new(through_proc.c_str())), flags) {
         // A failed `freopen` closes the stream, and it fails on an empty path.
         let _ = descriptor::close(old, || native(Some(c""), mode));
         return Err(errno);
     }
-    let is_special = |name: Name| fs::stat(name.path).is_ok_and(|file| !sys::is_regular(&file));
+    let is_special = |name: PathAt| fs::stat(name.path).is_ok_and(|file| !sys::is_regular(&file));
     let in_shm = name.filter(|&name| open::locate(name, flags).is_some() && !is_special(name));
     // Truncating is left to glibc, which flushes the stream first. It may be on this same file.
     let first_flags = (flags - OFlags::TRUNC) | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -84,13 +84,13 @@ pub fn freopen<S: Stream>(
     });
     // If the stream's descriptor had been closed, ours may have had its number, and is the stream's now.
     first.filter(|&first| !stream.as_ref().is_ok_and(|stream| stream.descriptor() == first)).map(close);
-    stream.inspect(|stream| _ = adopt(name.unwrap_or(Name::new(c"")), stream, flags, at))
+    stream.inspect(|stream| _ = record_opened(name.unwrap_or(PathAt::new(c"")), stream, flags, at))
 }
 
 #[inline(never)]
 fn reopen<S>(
     fd: Descriptor,
-    name: Option<Name>,
+    name: Option<PathAt>,
     mode: &CStr,
     flags: OFlags,
     native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
@@ -112,12 +112,14 @@ fn reopen<S>(
 }
 
 /// Records a stream that glibc has opened. False if a move may have left its file behind.
-fn adopt(name: Name, stream: &impl Stream, flags: OFlags, at: Moment) -> bool {
+fn record_opened(name: PathAt, stream: &impl Stream, flags: OFlags, at: SequenceNumber) -> bool {
     let fd = stream.descriptor();
-    opened_file::is_worth_a_look(name, flags).then(|| opened_file::look(fd.as_fd())).flatten().is_none_or(|opened_as| {
-        opened_as.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
-        !opened_as.is_left_behind(name, fd.as_fd(), flags)
-    })
+    opened_file::is_worth_examining(name, flags).then(|| opened_file::examine(fd.as_fd())).flatten().is_none_or(
+        |opened_as| {
+            opened_as.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
+            !opened_as.is_left_behind(name, fd.as_fd(), flags)
+        },
+    )
 }
 
 /// `fclose`. A stream's writes are not seen, so this is the moment to say why one `has_failed`.

@@ -7,18 +7,18 @@ use crate::backing::Failure;
 use crate::policy::families::CreatedBy;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
-use crate::shm::{self, Name};
+use crate::shm::{self, PathAt};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
-use filter::fork_tracking::Moment;
+use filter::fork_tracking::SequenceNumber;
 use rustix::fd::AsFd;
 use rustix::fs::{self, Mode, OFlags};
 
 const LETTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
 
-fn name(template: &[u8]) -> Name<'_> {
-    Name::new(CStr::from_bytes_until_nul(template).unwrap_or_default())
+fn name(template: &[u8]) -> PathAt<'_> {
+    PathAt::new(CStr::from_bytes_until_nul(template).unwrap_or_default())
 }
 
 /// `template` includes its NUL, and has `suffix` bytes after the six X's. `native` fills it in.
@@ -56,8 +56,8 @@ pub fn mkstemp(
 
 /// For a file that glibc made after `at`, by a path that did not show where it leads.
 #[inline(never)]
-pub fn after_native(name: Name, fd: Descriptor, at: Moment) {
-    if let Some(opened_as) = opened_file::look(fd.as_fd()) {
+pub fn after_native(name: PathAt, fd: Descriptor, at: SequenceNumber) {
+    if let Some(opened_as) = opened_file::examine(fd.as_fd()) {
         opened_as.record(name, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
     }
 }

@@ -1,7 +1,7 @@
 //! `nftw` and `ftw`. glibc does the walk, and each file is corrected on its way to the program's function.
 
 use super::{resolving, stat};
-use crate::shm::{self, Name};
+use crate::shm::{self, PathAt};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fs::Stat;
@@ -21,9 +21,9 @@ fn own_walk(thread: usize) -> Option<&'static Walk> {
 /// Walks from `root`. `native` is told whether to pass glibc a function that calls [`visit`], or
 /// the program's `visitor`.
 pub fn walk<T>(root: &CStr, thread: usize, visitor: usize, native: impl FnOnce(bool) -> T) -> T {
-    let is_ours = shm::is_shm_folder(root) || resolving::locate_link(Name::new(root)).is_some();
-    let claim = || WALKS.iter().find(|walk| walk.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok());
-    let Some(walk) = is_ours.then(|| own_walk(thread).or_else(claim)).flatten() else { return native(false) };
+    let is_ours = shm::is_shm_folder(root) || resolving::locate_link(PathAt::new(root)).is_some();
+    let take_free = || WALKS.iter().find(|walk| walk.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok());
+    let Some(walk) = is_ours.then(|| own_walk(thread).or_else(take_free)).flatten() else { return native(false) };
     // The program's function may start a walk of its own.
     let outer = walk.visitor.swap(visitor, Relaxed);
     let result = native(true);
@@ -40,7 +40,7 @@ pub fn visit(thread: usize, path: &CStr, reachable: &CStr, call: impl FnOnce(usi
     let is_hidden = path.to_bytes().split(|&byte| byte == b'/').any(shm::is_hidden);
     let Some(walk) = own_walk(thread).filter(|_| !is_hidden) else { return 0 };
     let visitor = walk.visitor.load(Relaxed);
-    let result = call(visitor, shm::Link::locate(Name::new(reachable)).and_then(stat::of_spilled).as_ref());
+    let result = call(visitor, shm::Link::locate(PathAt::new(reachable)).and_then(stat::of_spilled).as_ref());
     // An inner walk that was left by `longjmp` or an exception has not put this back.
     walk.visitor.store(visitor, Relaxed);
     result

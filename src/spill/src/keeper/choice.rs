@@ -15,7 +15,7 @@ use rustix::fd::OwnedFd;
 use rustix::process::{Resource, getrlimit};
 
 /// How long another process gets to start a keeper. It may have been stopped while it did.
-const START_PATIENCE: Duration = Duration::from_millis(500);
+const START_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What came of this process's last search. Only a hint: a torn read fails to connect.
 struct Last {
@@ -106,7 +106,7 @@ fn find_or_start() -> Result<Chosen, Obstacle> {
         ChildNamespace::Empty => return Err(Obstacle::NotForkedYet),
     };
     // Without the lock there may be a keeper too many, which does no harm.
-    let lock = shm::Lock::take_within(START_PATIENCE);
+    let lock = shm::Lock::take_within(START_TIMEOUT);
     if let Some(chosen) = find(scope) {
         return Ok(chosen);
     }

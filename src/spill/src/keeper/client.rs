@@ -10,9 +10,9 @@ use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::CWD;
 
 /// A keeper that is slower than this to take a segment is replaced.
-const PUT_PATIENCE: Duration = Duration::from_secs(1);
-const GET_PATIENCE: Duration = Duration::from_secs(3);
-const SETTLE_PATIENCE: Duration = Duration::from_secs(2);
+const PUT_TIMEOUT: Duration = Duration::from_secs(1);
+const GET_TIMEOUT: Duration = Duration::from_secs(3);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A connection on which one segment is handed over. The keeper looks for its name at hang-up.
 pub struct Handover {
@@ -34,7 +34,7 @@ impl Handover {
 
     /// Waits until the anchor exists. A keeper that is stopped or full gets no more segments.
     pub fn confirm(&self) -> Result<(), Obstacle> {
-        match reply(&self.socket, PUT_PATIENCE) {
+        match reply(&self.socket, PUT_TIMEOUT) {
             Ok((Verb::Done, _)) => Ok(()),
             Ok(_) | Err(Errno::TIMEDOUT) => {
                 self.dir.retire();
@@ -58,10 +58,10 @@ pub fn get(keeper: KeeperDir, id: u64) -> Result<(OwnedFd, u32)> {
     let ask = || {
         let (socket, user) = keeper.connect()?;
         Message { verb: Verb::Get, id }.send(&socket, None)?;
-        reply(&socket, GET_PATIENCE).map(|(verb, fd)| (verb, fd, user))
+        reply(&socket, GET_TIMEOUT).map(|(verb, fd)| (verb, fd, user))
     };
     let mut answer = Err(Errno::AGAIN);
-    let is_answered = sys::wait_until(GET_PATIENCE, || {
+    let is_answered = sys::wait_until(GET_TIMEOUT, || {
         answer = ask();
         !matches!(answer, Err(Errno::AGAIN | Errno::CONNRESET | Errno::PIPE))
     });
@@ -79,7 +79,7 @@ pub fn get(keeper: KeeperDir, id: u64) -> Result<(OwnedFd, u32)> {
 /// It lists the whole folder, so it is for the moment before a refusal.
 #[inline(never)]
 pub fn settle() {
-    let deadline = sys::now() + SETTLE_PATIENCE;
+    let deadline = sys::now() + SETTLE_TIMEOUT;
     let _ = sys::list(CWD, shm::PATH, &mut |_, entry, _| {
         if let Some(dir) = KeeperDir::named(entry.to_bytes())
             && let Ok(socket) = dir.dial(SOCKET)
@@ -90,7 +90,7 @@ pub fn settle() {
     });
 }
 
-fn reply(socket: &OwnedFd, patience: Duration) -> Result<(Verb, Option<OwnedFd>)> {
-    wait_readable(socket.as_fd(), patience)?;
+fn reply(socket: &OwnedFd, timeout: Duration) -> Result<(Verb, Option<OwnedFd>)> {
+    wait_readable(socket.as_fd(), timeout)?;
     Message::receive(socket).map(|Received { message, fd, .. }| (message.verb, fd))
 }

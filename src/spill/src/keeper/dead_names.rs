@@ -4,7 +4,7 @@ use super::{KeeperDir, current_link};
 use crate::format::{KeeperId, Target};
 use crate::policy::families;
 use crate::process::log::warning;
-use crate::shm::{self, InShm, Link, Name};
+use crate::shm::{self, InShm, Link, PathAt};
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fs::{self, AtFlags, CWD, FileType};
@@ -27,7 +27,7 @@ pub fn report(name: InShm) {
 /// one later will find nothing there.
 pub fn agree_and_report(folder: &[u8], entry: &[u8]) -> bool {
     if !shm::is_hidden(entry) && !families::has_name(entry) {
-        let _ = sys::with_path(&[folder, entry], |path| Ok(shm::locate(Name::new(path)).map(report)));
+        let _ = sys::with_path(&[folder, entry], |path| Ok(shm::locate(PathAt::new(path)).map(report)));
     }
     true
 }
@@ -64,7 +64,7 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     fn visit(&mut self, entry: &CStr, kind: FileType) {
         let Some(path) = shm::path_of_shm_open(entry) else { return };
-        let (Some(name), entry) = (shm::locate(Name::new(path.c_str())), entry.to_bytes()) else { return };
+        let (Some(name), entry) = (shm::locate(PathAt::new(path.c_str())), entry.to_bytes()) else { return };
         if kind == FileType::Directory {
             if let Some(dir) = KeeperDir::named(entry) {
                 dir.remove_if_abandoned(&mut || (self.confirm)(shm::PREFIX, entry));

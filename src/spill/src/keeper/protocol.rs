@@ -1,7 +1,7 @@
 //! What clients and keepers say, version 1. A connection carries one request and one reply.
 //!
 //! A message is 16 bytes: `shms`, the version, the verb, two zeros, and a little-endian id.
-//! [`Verb::Share`] adds 16 more: the scope and the token of a keeper.
+//! [`Verb::HoldToo`] adds 16 more: the scope and the token of a keeper.
 
 use crate::format::KeeperId;
 use crate::sys::Peer;
@@ -33,13 +33,13 @@ pub enum Verb {
     /// The sender is exiting. If nothing is lost by that, say [`Verb::Done`] and leave. Otherwise hang up.
     Exiting,
     /// Hold the attached memfd too, for as long as its anchor with this other keeper has a name.
-    Share(KeeperId),
+    HoldToo(KeeperId),
 }
 
-/// The verbs by their codes, which start at 1. That of [`Verb::Share`] comes next.
+/// The verbs by their codes, which start at 1. That of [`Verb::HoldToo`] comes next.
 const VERBS: [Verb; 7] =
     [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle, Verb::Exiting];
-const SHARE: u8 = 8;
+const HOLD_TOO: u8 = 8;
 
 /// A request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,9 +64,9 @@ impl Message {
     /// The bytes to send.
     pub fn encode(self) -> Text<33> {
         let mut bytes = Text::of(&HEADER);
-        bytes.push(&[VERBS.iter().position(|&verb| verb == self.verb).map_or(SHARE, |at| at as u8 + 1), 0, 0]);
+        bytes.push(&[VERBS.iter().position(|&verb| verb == self.verb).map_or(HOLD_TOO, |at| at as u8 + 1), 0, 0]);
         bytes.push(&self.id.to_le_bytes());
-        if let Verb::Share(home) = self.verb {
+        if let Verb::HoldToo(home) = self.verb {
             bytes.push([home.scope.to_le_bytes(), home.token.to_le_bytes()].as_flattened());
         }
         bytes
@@ -76,8 +76,8 @@ impl Message {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let [code, 0, 0, numbers @ ..] = bytes.strip_prefix(&HEADER)? else { return None };
         let (verb, id) = match (*code, numbers.as_chunks()) {
-            (SHARE, (&[id, scope, token], [])) => {
-                (Verb::Share(KeeperId { scope: u64::from_le_bytes(scope), token: u64::from_le_bytes(token) }), id)
+            (HOLD_TOO, (&[id, scope, token], [])) => {
+                (Verb::HoldToo(KeeperId { scope: u64::from_le_bytes(scope), token: u64::from_le_bytes(token) }), id)
             }
             (code, (&[id], [])) => (*VERBS.get(usize::from(code).wrapping_sub(1))?, id),
             _ => return None,
@@ -133,7 +133,7 @@ mod tests {
 
         #[test]
         fn a_damaged_message_is_refused_or_is_exactly_another(id in any::<u64>(), at in 0..16usize, damage in prop::collection::vec(0..9u8, 0..3)) {
-            let message = Message { verb: if id % 2 == 0 { Verb::Get } else { Verb::Share(KeeperId { scope: 1, token: id }) }, id };
+            let message = Message { verb: if id % 2 == 0 { Verb::Get } else { Verb::HoldToo(KeeperId { scope: 1, token: id }) }, id };
             let mut bytes = message.encode().bytes().to_vec();
             prop_assert_eq!(Message::parse(&bytes), Some(message));
             bytes.splice(at..=at, damage);

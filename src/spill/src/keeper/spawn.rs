@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// `1:FD:SCOPE-TOKEN`: the format version, a pipe to report on, and the keeper's id. The library's
 /// file may be replaced under a running job, so later releases must still take these orders.
 const ORDERS: &CStr = c"_SHMSPILL_KEEPER";
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 const SLOW: Duration = Duration::from_millis(100);
 
 /// Starts a keeper, and waits until it listens.
@@ -64,7 +64,7 @@ fn path_of(LoadedFile(given, address): LoadedFile) -> Result<LongPath> {
 /// If the job is stopped just as the new keeper leaves its process group, the job's SIGCONT misses the
 /// keeper. So a slow one gets another. While the pipe is silent, the pid is still the keeper's.
 fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle> {
-    for _ in 0..PATIENCE.as_millis() / SLOW.as_millis() {
+    for _ in 0..TIMEOUT.as_millis() / SLOW.as_millis() {
         match wait_readable(pipe, SLOW) {
             Err(Errno::TIMEDOUT) => drop(keeper.map(|keeper| kill_process(keeper, Signal::CONT))),
             other => return Ok(other?),

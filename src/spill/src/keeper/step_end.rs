@@ -18,12 +18,12 @@ pub const TASK: &CStr = c"SLURM_TASK_PID";
 /// Under Slurm, `shmspill run` sets it to the pid of its command, since the task may lack the library.
 pub const COMMAND: &CStr = c"_SHMSPILL_COMMAND_PID";
 /// Less than Slurm would wait.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Called at load, under Slurm. Other processes get no handler, since they may forbid themselves the calls that it makes.
 pub fn prepare() {
     if !sys::is_inert() && is_task_or_command() {
-        sys::at_exit(see_keeper_off);
+        sys::at_exit(tell_keeper_at_exit);
     }
 }
 
@@ -31,21 +31,21 @@ fn is_task_or_command() -> bool {
     [TASK, COMMAND].iter().any(|name| number(sys::variable(name), 10) == Some(sys::pid()))
 }
 
-extern "C" fn see_keeper_off() {
+extern "C" fn tell_keeper_at_exit() {
     // A forked child has the handler too.
     if is_task_or_command()
         && let Some(socket) = choice::find_running()
     {
-        let _ = say_goodbye(&socket);
+        let _ = send_exiting(&socket);
     }
 }
 
-fn say_goodbye(socket: &OwnedFd) -> Result<()> {
+fn send_exiting(socket: &OwnedFd) -> Result<()> {
     let keeper = sys::peer(socket)?.and_then(|peer| sys::open_process(peer.pid));
     Message { verb: Verb::Exiting, id: 0 }.send(socket, None)?;
-    wait_readable(socket.as_fd(), PATIENCE)?;
+    wait_readable(socket.as_fd(), TIMEOUT)?;
     // A keeper that stays only hangs up.
     Message::receive(socket)?;
     // Slurm still finds a process for a moment after its sockets have closed.
-    wait_readable(keeper.as_ref().unwrap_or(socket).as_fd(), PATIENCE)
+    wait_readable(keeper.as_ref().unwrap_or(socket).as_fd(), TIMEOUT)
 }

@@ -8,10 +8,10 @@ use rustix::fd::BorrowedFd;
 /// Waits until `fd` can be read, or fails with ETIMEDOUT.
 ///
 /// Time is counted in slices, so that a container that was paused as a whole does not give up on waking.
-pub(super) fn wait_readable(fd: BorrowedFd, patience: Duration) -> Result<()> {
+pub(super) fn wait_readable(fd: BorrowedFd, timeout: Duration) -> Result<()> {
     let slice = Duration::from_millis(100);
     let mut waited = Duration::ZERO;
-    while waited < patience {
+    while waited < timeout {
         let start = sys::now();
         match poll(&mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)], Some(&sys::timespec(slice))) {
             Ok(0) => waited += slice,

@@ -13,9 +13,9 @@ use rustix::io::{FdFlags, fcntl_getfd};
 /// A file with more descriptors in one process does not move.
 pub const MAX: usize = 16;
 /// How long a call in progress may take. Its thread may be waiting for a processor.
-const CALL_PATIENCE: Duration = Duration::from_millis(250);
+const CALL_TIMEOUT: Duration = Duration::from_millis(250);
 /// The same for a `fork`, which copies the page tables.
-const FORK_PATIENCE: Duration = Duration::from_secs(1);
+const FORK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One descriptor.
 pub type Holder = (Descriptor, &'static Record);
@@ -53,21 +53,21 @@ pub struct Holders {
 impl Holders {
     /// Shuts the gates of the file's descriptors.
     pub fn stop(file: &ShmFile) -> Result<Self, Refusal> {
-        if !ALL_DESCRIPTORS.shut(FORK_PATIENCE, |_| false) {
+        if !ALL_DESCRIPTORS.shut(FORK_TIMEOUT, |_| false) {
             return Err(Refusal::Busy);
         }
         descriptors::note_move_begun();
         let mut holders = Self { list: [None; MAX], has_shut_shells: false };
         for (at, (fd, record)) in descriptors::all_of(&file.stat).filter(|&holder| has_file(holder, file)).enumerate() {
             let place = holders.list.get_mut(at).ok_or(Refusal::Busy)?;
-            if !record.gate.shut(CALL_PATIENCE, |_| false) {
+            if !record.gate.shut(CALL_TIMEOUT, |_| false) {
                 return Err(Refusal::Busy);
             }
             *place = Some((fd, record));
         }
         holders.drop_closed(file);
         if !holders.iter().any(|(fd, _)| fd == file.fd) {
-            return Err(Refusal::Gone);
+            return Err(Refusal::Outdated);
         }
         if !holders.iter().all(|(_, record)| is_own(record)) {
             return Err(Refusal::NotOwn);
@@ -91,12 +91,12 @@ impl Holders {
             return Err(Refusal::Busy);
         }
         if self.iter().any(|(fd, _)| fcntl_getfd(fd) != Ok(FdFlags::CLOEXEC)) {
-            self.has_shut_shells = SHELLS.shut(CALL_PATIENCE, is_waiting_for_child);
+            self.has_shut_shells = SHELLS.shut(CALL_TIMEOUT, is_waiting_for_child);
             if !self.has_shut_shells {
                 return Err(Refusal::Busy);
             } else if !SHELLS.is_empty() {
                 // That shell may have begun after the file was opened, so `/proc` has to be searched for it.
-                fork_tracking::note_birth();
+                fork_tracking::note_child_started();
             }
         }
         Ok(())

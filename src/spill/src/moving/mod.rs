@@ -54,11 +54,11 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
         // 1. Stop this process's other threads from using the file, and from starting children.
         let holders = Holders::stop(file)?;
         // If the file was ever mapped, that mapping is its likely holder, and will not go.
-        let patience = if holders.were_mapped() { Duration::ZERO } else { Duration::from_millis(milliseconds) };
-        let mut attempt = Move { file, need, holders: &holders, locks: None, patience };
+        let timeout = if holders.were_mapped() { Duration::ZERO } else { Duration::from_millis(milliseconds) };
+        let mut attempt = Move { file, need, holders: &holders, locks: None, timeout };
         let mut attempts = (0..MAX_CHANGES).map(|_| attempt.run());
         match attempts.find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed)) {
-            Err(Refusal::Shared) if !patience.is_zero() => {}
+            Err(Refusal::Shared) if !timeout.is_zero() => {}
             moved => return moved,
         }
     }
@@ -74,7 +74,7 @@ struct Move<'a> {
     /// They outlast an attempt that an opener has disturbed, so that the opener finds them and steps back.
     locks: Option<MoverLocks>,
     /// How long to wait for other processes to close the file.
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Move<'_> {
@@ -89,7 +89,7 @@ impl Move<'_> {
         }
 
         // 3. Give up now if somebody else has it, before a keeper is started for nothing.
-        let evidence = proof::check(file, holders, self.patience)?;
+        let evidence = proof::check(file, holders, self.timeout)?;
 
         match name.zip(self.locks.as_ref()) {
             // 4. Reserve the new file. That is the slow part, so nobody is held back yet.
@@ -129,7 +129,7 @@ impl Move<'_> {
         let new_stat = fs::fstat(new)?;
 
         // 5. Prove that no other process has the old file, by a lease that also holds new openers back.
-        let proof = Proof::obtain(self.file, self.holders, evidence, self.patience)?;
+        let proof = Proof::obtain(self.file, self.holders, evidence, self.timeout)?;
 
         // 6. Fill the new file, and open it as the program had opened the old one. Nothing may fail after step 7.
         copy::fill(old, new, medium, self.need, &proof)?;

@@ -11,7 +11,7 @@ use core::time::Duration;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::CWD;
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// How many bytes each purpose has.
 const SPAN: i64 = 1 << 32;
 
@@ -91,7 +91,7 @@ impl MoverLocks {
     pub(super) fn exclude_changes(&self, gives_up: impl Fn() -> bool) -> Option<Exchanging<'_>> {
         self.folder.set(Purpose::Exchanging, self.key, true);
         let (exchanging, mut is_quiet) = (Exchanging(self), false);
-        sys::wait_until(PATIENCE, || {
+        sys::wait_until(TIMEOUT, || {
             is_quiet = !self.folder.is_held_by_another(Purpose::Changing, self.key);
             is_quiet || gives_up()
         });
@@ -119,7 +119,7 @@ pub fn changing_interruptibly<T>(keys: &[NameKey], change: impl FnOnce() -> T) -
     let folder = Folder::open();
     if let Ok(folder) = &folder {
         let set_all = |is_held| keys.iter().for_each(|&key| folder.set(Purpose::Changing, key, is_held));
-        sys::wait_until(PATIENCE, || {
+        sys::wait_until(TIMEOUT, || {
             set_all(true);
             let must_yield = keys.iter().any(|&key| folder.is_held_by_another(Purpose::Exchanging, key));
             if must_yield {

@@ -3,7 +3,7 @@
 use super::refusal::Refusal;
 use crate::Errno;
 use crate::format::{Spilled, Target, Usage};
-use crate::shm::{self, InShm, KernelPath, Link, Name, ShmFile};
+use crate::shm::{self, InShm, KernelPath, Link, PathAt, ShmFile};
 use crate::sys::{self, Descriptor, LongPath};
 use rustix::fd::AsFd;
 use rustix::fs::{self, FileType, Stat};
@@ -22,8 +22,8 @@ pub struct OldFile {
 impl OldFile {
     /// Refuses a file that has something which the new one could not be given.
     pub fn examine(file: &ShmFile) -> Result<Self, Refusal> {
-        let stat = fs::fstat(file.fd).or(Err(Refusal::Gone))?;
-        let spilled = if file.is_native() { None } else { shm::spilled(file.fd.as_fd()) };
+        let stat = fs::fstat(file.fd).or(Err(Refusal::Outdated))?;
+        let spilled = if file.is_in_dev_shm() { None } else { shm::spilled(file.fd.as_fd()) };
         // The name would become ours, and in a sticky folder its owner could no longer remove it.
         let is_anothers = stat.st_uid != sys::user();
         let is_too_long = getrlimit(Resource::Fsize).current.is_some_and(|limit| stat.st_size as u64 > limit);
@@ -65,7 +65,9 @@ impl OldFile {
 
     /// Its name, if it has one.
     pub fn name(&self) -> Result<Option<InShm<'_>>, Refusal> {
-        (self.stat.st_nlink > 0).then(|| shm::locate(Name::new(self.path.c_str())).ok_or(Refusal::Changed)).transpose()
+        (self.stat.st_nlink > 0)
+            .then(|| shm::locate(PathAt::new(self.path.c_str())).ok_or(Refusal::Changed))
+            .transpose()
     }
 
     /// The `lstat` of `name`, if that still stands for this file, and the link that it is if the file has spilled.

@@ -35,14 +35,14 @@ pub enum Evidence {
 }
 
 /// Checks all that can be checked without letting go of the program's descriptions. Other processes get
-/// `patience` to close the file.
-pub fn check(file: &ShmFile, holders: &Holders, patience: Duration) -> Result<Evidence, Refusal> {
+/// `timeout` to close the file.
+pub fn check(file: &ShmFile, holders: &Holders, timeout: Duration) -> Result<Evidence, Refusal> {
     for (fd, _) in holders.descriptions() {
         // Letting go would drop a lock.
         let held = match sys::held_locks(fd.as_fd()) {
             Ok(held) => held,
             Err(errno @ (Errno::MFILE | Errno::NFILE)) => return Err(errno.into()),
-            Err(_) => return check_without_lease(file, holders, patience),
+            Err(_) => return check_without_lease(file, holders, timeout),
         };
         if held.lease
             || held.other
@@ -54,11 +54,11 @@ pub fn check(file: &ShmFile, holders: &Holders, patience: Duration) -> Result<Ev
     }
     let mut leased = sys::take_lease(file.fd.as_fd());
     if leased.is_err() && (leased != Err(Errno::AGAIN) || !sys::has_tmpfs_leases()) {
-        return check_without_lease(file, holders, patience);
+        return check_without_lease(file, holders, timeout);
     }
     // With several descriptions, it is our own that keep the lease away.
     if leased.is_err() && holders.descriptions().count() == 1 {
-        sys::wait_until(patience, || {
+        sys::wait_until(timeout, || {
             leased = sys::take_lease(file.fd.as_fd());
             leased.is_ok()
         });
@@ -67,26 +67,26 @@ pub fn check(file: &ShmFile, holders: &Holders, patience: Duration) -> Result<Ev
     if leased.is_ok() {
         sys::end_lease(file.fd.as_fd());
     }
-    check_children(file, holders, patience).map(|()| Evidence::Lease)
+    check_children(file, holders, timeout).map(|()| Evidence::Lease)
 }
 
-fn check_without_lease(file: &ShmFile, holders: &Holders, patience: Duration) -> Result<Evidence, Refusal> {
+fn check_without_lease(file: &ShmFile, holders: &Holders, timeout: Duration) -> Result<Evidence, Refusal> {
     // `file` shows the size from before the program's call.
     let is_early = file.usage.contains(Usage::MAPPED_FIRST)
         || file.usage.contains(Usage::SIZED_FIRST) && sys::is_empty(&file.stat);
     if !is_early || holders.facts() & (Facts::CREATED | Facts::MAPPED) != Facts::CREATED {
         return Err(Refusal::NoProof);
     }
-    check_children(file, holders, patience).map(|()| Evidence::KnownProgram)
+    check_children(file, holders, timeout).map(|()| Evidence::KnownProgram)
 }
 
-fn check_children(file: &ShmFile, holders: &Holders, patience: Duration) -> Result<(), Refusal> {
+fn check_children(file: &ShmFile, holders: &Holders, timeout: Duration) -> Result<(), Refusal> {
     // NCCL and PyTorch only ever map a segment, so a child's offset does not matter, and the lease can decide.
     let may_be_inherited =
         !file.is_about_to_be_filled() && holders.iter().any(|(_, record)| record.opened_at().has_child_since());
     if may_be_inherited && children::may_hold(file.fd.as_fd(), &file.stat) {
         // It may be about to `exec`. Searching `/proc` is slow, so that is left to the next round.
-        sys::sleep(patience);
+        sys::sleep(timeout);
         return Err(Refusal::Shared);
     }
     Ok(())
@@ -94,7 +94,7 @@ fn check_children(file: &ShmFile, holders: &Holders, patience: Duration) -> Resu
 
 /// A spill file that dies with its creator carries a shared `flock` of ours.
 fn has_our_flock(file: &ShmFile) -> bool {
-    !file.is_native() && file.usage.contains(Usage::DIES_WITH_CREATOR)
+    !file.is_in_dev_shm() && file.usage.contains(Usage::DIES_WITH_CREATOR)
 }
 
 /// While this exists, the program's descriptors all have one temporary description, which has the lease.
@@ -114,12 +114,12 @@ impl<'a> Proof<'a> {
         file: &ShmFile,
         holders: &'a Holders,
         evidence: Evidence,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, Refusal> {
         let (is_leased, has_our_flock) = (evidence == Evidence::Lease, has_our_flock(file));
         let mut states = [(OFlags::empty(), 0); holders::MAX];
         for (state, (fd, _)) in states.iter_mut().zip(holders.descriptions()) {
-            *state = (fs::fcntl_getfl(fd).or(Err(Refusal::Gone))? & KEPT_FLAGS, fs::tell(fd).unwrap_or(0));
+            *state = (fs::fcntl_getfl(fd).or(Err(Refusal::Outdated))? & KEPT_FLAGS, fs::tell(fd).unwrap_or(0));
         }
         let temporary = open(file.fd.as_fd(), (OFlags::RDWR | OFlags::NOATIME, 0), has_our_flock)
             .map_err(|errno| Refusal::of(errno, Refusal::Special))?;
@@ -128,8 +128,8 @@ impl<'a> Proof<'a> {
         drop(temporary);
 
         // A reader of `/proc/PID/fd` holds the old description for a moment, even if nobody has the file open.
-        let patience = patience.max(Duration::from_micros(100));
-        if !is_leased || sys::wait_until(patience, || sys::take_lease(file.fd.as_fd()).is_ok()) {
+        let timeout = timeout.max(Duration::from_micros(100));
+        if !is_leased || sys::wait_until(timeout, || sys::take_lease(file.fd.as_fd()).is_ok()) {
             Ok(proof)
         } else {
             Err(Refusal::Shared)

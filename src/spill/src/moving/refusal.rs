@@ -39,7 +39,7 @@ pub enum Refusal {
     /// Neither a folder nor a memfd could be had.
     NoBacking(Obstacle),
     /// Another thread has just moved it, or closed the descriptor.
-    Gone,
+    Outdated,
 }
 
 impl Refusal {
@@ -65,7 +65,7 @@ impl From<Errno> for Refusal {
 impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::Shared | Self::Gone => "it is already shared or mapped",
+            Self::Shared | Self::Outdated => "it is already shared or mapped",
             Self::NotOwn => "its descriptor was inherited, received or sent",
             Self::Locked => "it is locked",
             Self::Busy | Self::Changed => "it is in use",

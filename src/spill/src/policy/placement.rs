@@ -19,7 +19,7 @@ pub enum Stay {
     /// It is a semaphore, or one of the library's own entries.
     Reserved,
     /// `/dev/shm` has enough room.
-    Ample,
+    LargeEnough,
     /// Its program sizes it before sharing it, so it can still move then.
     CanMoveLater,
     /// Its size fits.
@@ -39,7 +39,7 @@ impl Display for Stay {
             }
             Self::Excluded => "SHMSPILL_NAMES excludes it",
             Self::Reserved => "semaphores never spill",
-            Self::Ample => "/dev/shm is large enough (see SHMSPILL_MIN_FREE)",
+            Self::LargeEnough => "/dev/shm is large enough (see SHMSPILL_MIN_FREE)",
             Self::CanMoveLater => "it spills only if it gets a size that does not fit",
             Self::Fits => "it fits",
             Self::Ordinary => "it is an ordinary file",
@@ -50,7 +50,7 @@ impl Display for Stay {
 
 /// What is known of a name that the table or `SHMSPILL_NAMES` has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Listing {
+pub struct NameMatch {
     /// What may be assumed of it.
     pub usage: Usage,
     /// It can move when it is sized, so it need not spill before.
@@ -72,7 +72,12 @@ pub fn may_spill(settings: &Settings, name: &[u8]) -> Result<(), Stay> {
 }
 
 /// Looks a new name up in the table and in `SHMSPILL_NAMES`. `is_exclusive` means `O_EXCL`.
-pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy, is_exclusive: bool) -> Result<Listing, Stay> {
+pub fn match_name(
+    settings: &Settings,
+    name: &[u8],
+    created_by: CreatedBy,
+    is_exclusive: bool,
+) -> Result<NameMatch, Stay> {
     may_spill(settings, name)?;
     let is_listed = settings.names.items().any(|item| match item {
         [b'!', ..] => false,
@@ -84,21 +89,21 @@ pub fn listing(settings: &Settings, name: &[u8], created_by: CreatedBy, is_exclu
             // If several processes make one name, some have it open before it is sized.
             let has_one_creator = is_exclusive || family.has_unique_names;
             let usage = if has_one_creator { family.usage } else { family.usage - Usage::OF_ONE_CREATOR };
-            Ok(Listing { usage, can_move_later: family.can_move_later() && !is_listed })
+            Ok(NameMatch { usage, can_move_later: family.can_move_later() && !is_listed })
         }
-        None if is_listed => Ok(Listing::default()),
+        None if is_listed => Ok(NameMatch::default()),
         None => Err(Stay::Unlisted),
     }
 }
 
 /// Whether a listed name spills as it is made.
-pub fn at_creation(settings: &Settings, listing: Listing, room: Room) -> Result<(), Stay> {
+pub fn at_creation(settings: &Settings, matched: NameMatch, room: Room) -> Result<(), Stay> {
     match settings.mode {
         Switch::Off => Err(Stay::Off),
         Switch::On => Ok(()),
         Switch::Auto if settings.spills_everything() => Ok(()),
-        Switch::Auto if room.is_ample(settings) => Err(Stay::Ample),
-        Switch::Auto if listing.can_move_later && !room.is_below_min_free(settings) => Err(Stay::CanMoveLater),
+        Switch::Auto if room.is_large_enough(settings) => Err(Stay::LargeEnough),
+        Switch::Auto if matched.can_move_later && !room.is_below_min_free(settings) => Err(Stay::CanMoveLater),
         Switch::Auto => Ok(()),
     }
 }
@@ -110,17 +115,17 @@ mod tests {
     use crate::testing::{room, settings};
 
     fn new_segment(settings: &Settings, name: &str, room: Room) -> Result<(), Stay> {
-        at_creation(settings, listing(settings, name.as_bytes(), CreatedBy::ShmOpen, true)?, room)
+        at_creation(settings, match_name(settings, name.as_bytes(), CreatedBy::ShmOpen, true)?, room)
     }
 
     #[test]
     fn a_segment_that_cannot_move_spills_unless_shm_is_a_hosts_or_the_settings_say_otherwise() {
         assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(4096, 4096)), Ok(()));
         assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(8192, 1023)), Ok(()));
-        assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(8192, 1024)), Err(Stay::Ample));
+        assert_eq!(new_segment(&DEFAULTS, "ucx_shm_posix_a", room(8192, 1024)), Err(Stay::LargeEnough));
         assert_eq!(
             new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"1g")]), "ucx_shm_posix_a", room(2048, 1024)),
-            Err(Stay::Ample)
+            Err(Stay::LargeEnough)
         );
         assert_eq!(new_segment(&settings(&[("SHMSPILL_MODE", b"always")]), "psm_a", room(2048, 2048)), Ok(()));
         assert_eq!(new_segment(&settings(&[("SHMSPILL_NAMES", b"**")]), "mine", room(2048, 2048)), Ok(()));
@@ -137,8 +142,8 @@ mod tests {
     #[test]
     fn a_lone_star_lists_segments_and_no_files() {
         let star = settings(&[("SHMSPILL_NAMES", b"*")]);
-        assert!(listing(&star, b"mine", CreatedBy::ShmOpen, true).is_ok());
-        assert_eq!(listing(&star, b"mine", CreatedBy::OpenReadWrite, true), Err(Stay::Unlisted));
+        assert!(match_name(&star, b"mine", CreatedBy::ShmOpen, true).is_ok());
+        assert_eq!(match_name(&star, b"mine", CreatedBy::OpenReadWrite, true), Err(Stay::Unlisted));
     }
 
     #[test]
@@ -149,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_name_that_several_processes_may_make_is_not_trusted_to_be_sized_first() {
-        let usage = |name: &[u8]| listing(&DEFAULTS, name, CreatedBy::ShmOpen, false).unwrap().usage;
+        let usage = |name: &[u8]| match_name(&DEFAULTS, name, CreatedBy::ShmOpen, false).unwrap().usage;
         assert!(usage(b"torch_1_cache").is_empty() && usage(b"nccl-shm-send-a").contains(Usage::SIZED_FIRST));
     }
 }

@@ -54,7 +54,7 @@ pub fn decide(settings: &Settings, case: Case) -> Verdict {
     let is_better_moved = match kind {
         Kind::KnownSegment => room.is_below_min_free(settings),
         // Other processes cannot see its holes, and so would count on the same room. Moving it takes no link or keeper.
-        Kind::Nameless => holes >= room.total / LARGE_FRACTION && !room.is_ample(settings),
+        Kind::Nameless => holes >= room.total / LARGE_FRACTION && !room.is_large_enough(settings),
         Kind::Ordinary | Kind::Segment | Kind::SpillFile => false,
     };
     match kind {

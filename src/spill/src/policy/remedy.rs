@@ -10,7 +10,7 @@ use core::fmt::{self, Display, Formatter, Write};
 #[derive(Clone, Copy)]
 pub enum Made<'a> {
     /// It would have spilled as it was made, had `/dev/shm` not looked ample then.
-    OnAmpleShm,
+    OnLargeShm,
     /// By `shm_open`, with this name.
     AsSegment(&'a [u8]),
     /// By `O_TMPFILE`, directly in `/dev/shm`.
@@ -45,7 +45,7 @@ impl<'a> Remedy<'a> {
     /// Makes a file spill from a `/dev/shm` with this room.
     pub fn spill(settings: &'a Settings, made: Made, room: Room) -> Self {
         let glob = match made {
-            Made::OnAmpleShm => return Self::Spill { settings, glob: None, is_always: true },
+            Made::OnLargeShm => return Self::Spill { settings, glob: None, is_always: true },
             Made::AsSegment(name) => match glob_for(name, true) {
                 // A lone star takes every segment and no ordinary file, which is safer than a guess at a length.
                 glob if glob.bytes().starts_with(b"?") => Text::of(b"*"),
@@ -58,7 +58,7 @@ impl<'a> Remedy<'a> {
         };
         let glob = if values::has_room_for(&settings.names, glob.bytes()) { glob } else { Text::of(b"**") };
         // What counts is the free space when the file is made, which may be all of /dev/shm.
-        let is_always = glob.bytes() != b"**" && Room { free: room.total, ..room }.is_ample(settings);
+        let is_always = glob.bytes() != b"**" && Room { free: room.total, ..room }.is_large_enough(settings);
         Self::Spill { settings, glob: Some(glob), is_always }
     }
 
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_shm_that_can_look_ample_needs_the_mode_too() {
         assert_eq!(remedy(b"", Made::AsSegment(b"0a1b2c3d"), true), "SHMSPILL_NAMES='*' SHMSPILL_MODE=always");
-        assert_eq!(remedy(b"", Made::OnAmpleShm, true), "SHMSPILL_MODE=always");
+        assert_eq!(remedy(b"", Made::OnLargeShm, true), "SHMSPILL_MODE=always");
     }
 
     #[test]

@@ -53,7 +53,7 @@ impl Room {
     }
 
     /// Whether it is so large that a segment of unknown size may be left in it.
-    pub fn is_ample(self, settings: &Settings) -> bool {
+    pub fn is_large_enough(self, settings: &Settings) -> bool {
         match settings.min_free {
             Some(min_free) => self.free >= min_free,
             None => self.is_host_sized && self.free >= MIN_FREE,

@@ -14,7 +14,7 @@ use rustix::fs::{self, FileType, OFlags};
 
 const MAX_WARNINGS: u32 = 20;
 /// How long a reader of stderr gets to make room for a line.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Says that something failed, and what to do.
 macro_rules! warning {
@@ -87,9 +87,9 @@ fn write(message: fmt::Arguments) {
 /// False too for a broken pipe, which would raise SIGPIPE. A stalled reader is waited for only once.
 fn stderr_has_room() -> bool {
     static IS_STALLED: AtomicBool = AtomicBool::new(false);
-    let patience = if IS_STALLED.load(Relaxed) { Duration::ZERO } else { PATIENCE };
+    let timeout = if IS_STALLED.load(Relaxed) { Duration::ZERO } else { TIMEOUT };
     let mut polled = [PollFd::from_borrowed_fd(sys::STDERR, PollFlags::OUT)];
-    let _ = poll(&mut polled, Some(&sys::timespec(patience)));
+    let _ = poll(&mut polled, Some(&sys::timespec(timeout)));
     let has_room = polled[0].revents() == PollFlags::OUT;
     IS_STALLED.store(!has_room, Relaxed);
     has_room

@@ -49,7 +49,7 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
     match refusal {
         Refusal::NoMemory => no_memory(size),
         Refusal::NoBacking(Obstacle::NoDescriptors) => out_of_descriptors(),
-        _ if !file.is_native() => warning!(
+        _ if !file.is_in_dev_shm() => warning!(
             "the SHMSPILL_DIR folder has no room for a segment of {}, which cannot move because {refusal}. \
              Enlarge the folder, or unset SHMSPILL_DIR",
             Size(size)
@@ -123,7 +123,7 @@ impl Line<'_> {
     fn say(&self) {
         let (settings, facts) = (settings::get(), self.file.facts);
         let created_by = if facts.contains(Facts::BY_SHM_OPEN) { CreatedBy::ShmOpen } else { CreatedBy::OpenOneWay };
-        let would_spill_as_made = match placement::listing(settings, self.path, created_by, true) {
+        let would_spill_as_made = match placement::match_name(settings, self.path, created_by, true) {
             Err(Stay::Excluded) => return warning!("{self}. To let it spill, drop its exclusion from SHMSPILL_NAMES"),
             Err(Stay::Unlisted) => facts & (Facts::LISTED | Facts::CAN_MOVE_LATER) == Facts::LISTED,
             Err(_) => return,
@@ -139,12 +139,12 @@ impl Line<'_> {
             );
         }
         let remedy =
-            Remedy::spill(settings, if would_spill_as_made { Made::OnAmpleShm } else { self.made() }, self.room);
+            Remedy::spill(settings, if would_spill_as_made { Made::OnLargeShm } else { self.made() }, self.room);
         let no_memfd = match self.event {
             Event::Refused(_, Refusal::NoBacking(obstacle)) => Obstacle::of_system().or(Some(obstacle)),
             _ => Obstacle::of_system().filter(|_| settings.folders.items().next().is_none()),
         };
-        let never_looks_ample = !Room { free: self.room.total, ..self.room }.is_ample(settings);
+        let is_always_small = !Room { free: self.room.total, ..self.room }.is_large_enough(settings);
         let preload = "Preload the whole container, and set";
         match (self.event, no_memfd) {
             (_, Some(obstacle)) if obstacle.spares_folders() => {
@@ -158,7 +158,7 @@ impl Line<'_> {
             // Had its creator had these settings, it would have spilled as it was made.
             _ if would_spill_as_made
                 && !facts.contains(Facts::LISTED)
-                && (never_looks_ample || settings.spills_everything()) =>
+                && (is_always_small || settings.spills_everything()) =>
             {
                 warning!("{self}. Remove it, and give the process that makes it the same LD_PRELOAD and SHMSPILL_NAMES")
             }

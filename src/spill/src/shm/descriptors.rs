@@ -11,7 +11,7 @@ use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
 use crate::sys::{Descriptor, Place, Table};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
-use filter::fork_tracking::{self, Moment};
+use filter::fork_tracking::{self, SequenceNumber};
 use rustix::fs::Stat;
 
 static RECORDS: Table<Record> = Table::new([const { Place::vacant(Record::new()) }; _]);
@@ -71,7 +71,7 @@ impl Facts {
 #[derive(Clone, Copy, Default)]
 pub struct Opened {
     /// Just before it was opened.
-    pub at: Moment,
+    pub at: SequenceNumber,
     /// What was known then.
     pub facts: Facts,
     /// What may be assumed of its file.
@@ -107,8 +107,8 @@ impl Record {
 
     /// When its description was opened. Duplicates, and only they, have the same.
     #[inline]
-    pub fn opened_at(&self) -> Moment {
-        Moment::from_bits(self.opened_at.load(SeqCst))
+    pub fn opened_at(&self) -> SequenceNumber {
+        SequenceNumber::from_bits(self.opened_at.load(SeqCst))
     }
 
     /// What has been seen of it.

@@ -3,7 +3,7 @@
 use super::anchor::Naming;
 use super::locate::{InShm, locate};
 use super::lock::Lock;
-use super::name::{Name, identity};
+use super::name::{PathAt, identity};
 use crate::format::{SpillFileName, Target, Usage};
 use crate::sys::text::{Path, split_path};
 use crate::{Errno, Result, sys};
@@ -34,7 +34,7 @@ pub enum Found {
 
 /// Looks at a name without following it.
 #[inline(never)]
-pub fn look(name: InShm) -> Result<Found> {
+pub fn classify(name: InShm) -> Result<Found> {
     // Through one descriptor, the owner and the text are sure to be those of the same link.
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let entry = fs::openat(name.at, name.path, flags, Mode::empty())?;
@@ -54,7 +54,7 @@ impl Link {
 
     /// The link at `name`, if it is one of ours.
     pub fn at(name: InShm) -> Option<Self> {
-        match look(name) {
+        match classify(name) {
             Ok(Found::Ours(link)) => Some(link),
             _ => None,
         }
@@ -69,7 +69,7 @@ impl Link {
 
     /// Locates a name, however it is spelt, if it is one of our links. Any other costs one system call.
     #[inline(never)]
-    pub fn locate(name: Name) -> Option<InShm> {
+    pub fn locate(name: PathAt) -> Option<InShm> {
         sys::with_link_text(name.at, name.path, |text| Target::parse(text).map(drop)).and_then(|()| locate(name))
     }
 

@@ -4,7 +4,7 @@
 //! one. A yes needs proof that the folder is `/dev/shm` or lies below it. The same `st_dev` is no proof:
 //! in a chroot, or beside a bound folder, other files have it too.
 
-use super::name::{self, Name, PREFIX};
+use super::name::{self, PREFIX, PathAt};
 use crate::sys::text::Escaped;
 use crate::sys::{self, LongPath};
 use crate::{Errno, Result};
@@ -18,7 +18,7 @@ use rustix::fs::{self, CWD};
 /// A name whose folder is `/dev/shm`, or lies below it. The name itself need not exist.
 #[derive(Clone, Copy)]
 pub struct InShm<'a> {
-    name: Name<'a>,
+    name: PathAt<'a>,
     depth: usize,
 }
 
@@ -31,7 +31,7 @@ pub struct ShmFolder<'a> {
 
 /// Finds out whether a name is in `/dev/shm`. To an inert library nothing is, so it does nothing.
 #[inline(never)]
-pub fn locate(name: Name) -> Option<InShm> {
+pub fn locate(name: PathAt) -> Option<InShm> {
     let depth = match name.split() {
         (_, b"" | b"." | b"..") => None,
         _ if sys::is_inert() => None,
@@ -50,13 +50,13 @@ pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
 /// Whether a path leads to such a folder.
 #[inline(never)]
 pub fn is_shm_folder(path: &CStr) -> bool {
-    sys::with_path(&[path.to_bytes(), b"/any"], |inside| Ok(locate(Name::new(inside)).is_some())) == Ok(true)
+    sys::with_path(&[path.to_bytes(), b"/any"], |inside| Ok(locate(PathAt::new(inside)).is_some())) == Ok(true)
 }
 
 impl<'a> Deref for InShm<'a> {
-    type Target = Name<'a>;
+    type Target = PathAt<'a>;
 
-    fn deref(&self) -> &Name<'a> {
+    fn deref(&self) -> &PathAt<'a> {
         &self.name
     }
 }
@@ -99,10 +99,10 @@ impl InShm<'_> {
 
     /// Links or renames to this name. It may have been reached through another mount of the same folder, such as the
     /// one that `/dev/shm` was bound from, and is then spelt anew.
-    pub fn on_main_mount(self, call: impl Fn(Name) -> Result<()>) -> Result<()> {
+    pub fn on_main_mount(self, call: impl Fn(PathAt) -> Result<()>) -> Result<()> {
         match call(self.name) {
             Err(Errno::XDEV) => {
-                self.with_inner_path(|inner| sys::with_path(&[PREFIX, inner], |path| call(Name::new(path))))
+                self.with_inner_path(|inner| sys::with_path(&[PREFIX, inner], |path| call(PathAt::new(path))))
             }
             done => done,
         }
@@ -125,13 +125,13 @@ impl InShm<'_> {
 
 /// Like [`InShm::any_below`], for `/dev/shm` itself.
 pub fn any_in_shm(levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
-    any_below(Name::new(name::PATH), 0, levels, test)
+    any_below(PathAt::new(name::PATH), 0, levels, test)
 }
 
-fn any_below(folder: Name, depth: usize, levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
+fn any_below(folder: PathAt, depth: usize, levels: u32, test: &mut dyn FnMut(InShm, fs::FileType) -> bool) -> bool {
     Ok(true)
         == sys::any_entry(folder.at, folder.path, &mut |at, path, kind| {
-            let entry = InShm { name: Name { at, path }, depth };
+            let entry = InShm { name: PathAt { at, path }, depth };
             let is_same_mount = || entry.lstat().is_ok_and(|it| fs::fstat(at).is_ok_and(|at| at.st_dev == it.st_dev));
             let descends = kind == fs::FileType::Directory && levels > 0;
             !name::is_hidden(path.to_bytes())
@@ -143,7 +143,7 @@ impl<'a> ShmFolder<'a> {
     /// One of its entries, as a listing gives it.
     pub fn entry(self, entry: &'a CStr) -> Option<InShm<'a>> {
         let is_entry = !entry.to_bytes().contains(&b'/') && !matches!(entry.to_bytes(), b"" | b"." | b"..");
-        is_entry.then_some(InShm { name: Name { at: self.fd, path: entry }, depth: self.depth })
+        is_entry.then_some(InShm { name: PathAt { at: self.fd, path: entry }, depth: self.depth })
     }
 }
 
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_folder_itself_and_its_neighbours_are_elsewhere() {
-        let inner = |path| locate(Name::new(path)).map(|name| name.with_inner_path(<[u8]>::to_vec));
+        let inner = |path| locate(PathAt::new(path)).map(|name| name.with_inner_path(<[u8]>::to_vec));
         assert_eq!([c"/dev/shm/a", c"/dev/shm/a//"].map(inner), [Some(b"a".to_vec()), Some(b"a".to_vec())]);
         assert!(
             [c"/dev/shm", c"/dev/shm/", c"/dev/shm/..", c"/dev/shm/../a", c"/dev/shmem/a"].map(inner)

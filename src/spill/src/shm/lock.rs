@@ -6,7 +6,7 @@ use core::time::Duration;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, CWD, FlockOperation};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Lets one process at a time start a keeper or remove dead links. Having one proves that it is held.
 pub struct Lock(OwnedFd);
@@ -14,7 +14,7 @@ pub struct Lock(OwnedFd);
 impl Lock {
     /// Waits for the lock. Anybody can lock `/dev/shm` and then stop, so this gives up with ETIMEDOUT.
     pub fn take() -> Result<Self> {
-        Self::take_within(PATIENCE)
+        Self::take_within(TIMEOUT)
     }
 
     /// Takes the lock if it is free, or else fails with ETIMEDOUT.
@@ -23,10 +23,10 @@ impl Lock {
     }
 
     /// Waits for the lock for this long.
-    pub fn take_within(patience: Duration) -> Result<Self> {
+    pub fn take_within(timeout: Duration) -> Result<Self> {
         let folder = sys::open_folder(CWD, PATH)?;
         let mut locked = Ok(());
-        let is_answered = sys::wait_until(patience, || {
+        let is_answered = sys::wait_until(timeout, || {
             locked = fs::flock(&folder, FlockOperation::NonBlockingLockExclusive);
             locked != Err(Errno::WOULDBLOCK)
         });

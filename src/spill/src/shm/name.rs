@@ -1,6 +1,6 @@
 //! `/dev/shm` itself, and the names in it.
 
-pub use filter::path::{HIDDEN, Name, PATH, PREFIX, is_hidden};
+pub use filter::path::{HIDDEN, PATH, PREFIX, PathAt, is_hidden};
 
 use crate::Result;
 use crate::format::Hash;

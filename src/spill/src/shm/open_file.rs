@@ -2,14 +2,14 @@
 
 use super::descriptors::{self, Facts, Opened, Record};
 use super::locate::{InShm, locate};
-use super::name::{self, Name};
+use super::name::{self, PathAt};
 use crate::format::{Spilled, Usage, without_deleted};
 use crate::policy::relocation::Kind;
 use crate::sys::{self, Descriptor, LongPath};
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, CWD, Stat};
 
-/// An open file that is in `/dev/shm` or has spilled from it. Only [`locate_file`] can make one.
+/// An open file that is in `/dev/shm` or has spilled from it. Only [`identify_file`] can make one.
 #[derive(Clone)]
 pub struct ShmFile {
     /// The program's descriptor.
@@ -25,7 +25,7 @@ pub struct ShmFile {
 
 /// Finds out whether a descriptor is one of ours. Its record is proof, since it takes an [`InShm`] to make one.
 #[inline(never)]
-pub fn locate_file(fd: Descriptor) -> Option<ShmFile> {
+pub fn identify_file(fd: Descriptor) -> Option<ShmFile> {
     let stat = fs::fstat(fd).ok()?;
     let record = descriptors::get(fd).filter(|record| record.is_of(&stat));
     let (facts, usage) = match record {
@@ -46,7 +46,7 @@ impl ShmFile {
     }
 
     /// Whether its bytes are in `/dev/shm`.
-    pub fn is_native(&self) -> bool {
+    pub fn is_in_dev_shm(&self) -> bool {
         !self.facts.intersects(Facts::SPILLED)
     }
 
@@ -107,7 +107,7 @@ impl KernelPath {
     /// The name that it stands for, if that is in `/dev/shm` and has not gone to another file.
     pub fn locate(&self, file: &Stat) -> Option<InShm<'_>> {
         let is_the_file = || sys::device_and_inode(CWD, self.0.c_str()) == Ok((file.st_dev, file.st_ino));
-        locate(Name::new(self.0.c_str())).filter(|_| file.st_nlink == 0 || is_the_file())
+        locate(PathAt::new(self.0.c_str())).filter(|_| file.st_nlink == 0 || is_the_file())
     }
 }
 

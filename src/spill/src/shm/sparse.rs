@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{self, FileType, Stat};
 
 /// A routine count stops after this many entries that have no holes, so its cost has a bound.
-const GLANCE: u64 = 128;
+const QUICK_SCAN: u64 = 128;
 /// How many levels of subfolders are counted.
 const LEVELS: u32 = 3;
 
@@ -25,7 +25,7 @@ const MAX_COUNTS: usize = 8;
 
 /// Whether a file fits, and how that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Weighed {
+pub struct FitCheck {
     /// The answer.
     pub fit: Fit,
     /// True if it fits, but not so easily that other processes could take as much at the same time.
@@ -33,16 +33,16 @@ pub struct Weighed {
 }
 
 /// Whether `file` can have `needed` more bytes than it has allocated.
-pub fn weigh(file: &ShmFile, needed: u64, room: Room) -> Weighed {
+pub fn check_fit(file: &ShmFile, needed: u64, room: Room) -> FitCheck {
     let needed = needed.next_multiple_of(4096);
-    HOLES.weigh(needed, room, |limit| count_with_room(file, needed, room, limit))
+    HOLES.check_fit(needed, room, |limit| count_with_room(file, needed, room, limit))
 }
 
 /// Counts again, after a close answer and once other processes can see the file's size. Of two processes that
 /// do this at the same time, at least one sees the other's.
-pub fn weigh_again(file: &ShmFile, needed: u64, room: Room) -> Fit {
+pub fn recheck_fit(file: &ShmFile, needed: u64, room: Room) -> Fit {
     let needed = needed.next_multiple_of(4096);
-    let Count { bytes, room, .. } = count_with_room(file, needed, room, GLANCE);
+    let Count { bytes, room, .. } = count_with_room(file, needed, room, QUICK_SCAN);
     room.fit(bytes.saturating_add(needed))
 }
 
@@ -75,7 +75,7 @@ fn holes(file: &Stat) -> u64 {
 struct Estimate {
     /// The last count, and what this process has added since. Files that were filled or removed are still in it.
     bytes: AtomicU64,
-    /// How many more bytes this process may weigh before it counts again.
+    /// How many more bytes this process may add before it counts again.
     allowance: AtomicU64,
     /// How many more files may be turned away on the last count, which found no room.
     refusals: AtomicU64,
@@ -94,7 +94,7 @@ impl Estimate {
         Self { bytes: AtomicU64::new(0), allowance: AtomicU64::new(0), refusals: AtomicU64::new(0) }
     }
 
-    fn weigh(&self, needed: u64, room: Room, count: impl FnOnce(u64) -> Count) -> Weighed {
+    fn check_fit(&self, needed: u64, room: Room, count: impl FnOnce(u64) -> Count) -> FitCheck {
         let spend =
             |budget: &AtomicU64, cost| budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(cost)).is_ok();
         let estimate = self.bytes.load(Relaxed);
@@ -107,18 +107,18 @@ impl Estimate {
             _ => spend(&self.refusals, 1),
         };
         if is_trusted {
-            return Weighed { fit: estimated_fit, is_close: false };
+            return FitCheck { fit: estimated_fit, is_close: false };
         }
         // Scan the whole directory before deciding to move.
-        let limit = if estimated_fit == Fit::Yes { GLANCE } else { u64::MAX };
+        let limit = if estimated_fit == Fit::Yes { QUICK_SCAN } else { u64::MAX };
         let Count { bytes, dense, room } = count(limit);
         let others = if dense < limit { bytes } else { bytes.max(estimate) };
         let (fit, left) = (room.fit(others.saturating_add(needed)), room.usable().saturating_sub(others));
         self.bytes.store(others, Relaxed);
         self.allowance.store(left.saturating_sub(needed) / 16, Relaxed);
         // A long count serves for more files, so that each pays for a few entries at most.
-        self.refusals.store(if fit == Fit::Yes || dense < GLANCE { 0 } else { dense / 64 }, Relaxed);
-        Weighed { fit, is_close: fit == Fit::Yes && needed > left / 16 }
+        self.refusals.store(if fit == Fit::Yes || dense < QUICK_SCAN { 0 } else { dense / 64 }, Relaxed);
+        FitCheck { fit, is_close: fit == Fit::Yes && needed > left / 16 }
     }
 }
 
@@ -159,7 +159,7 @@ mod tests {
             counts += 1;
             Count { bytes: others, dense: dense.min(limit), room: ROOM }
         };
-        ((0..times).map(|_| estimate.weigh(MIB, ROOM, &mut count).fit).fold(Fit::Yes, |_, last| last), counts)
+        ((0..times).map(|_| estimate.check_fit(MIB, ROOM, &mut count).fit).fold(Fit::Yes, |_, last| last), counts)
     }
 
     #[test]

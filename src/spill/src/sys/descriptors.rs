@@ -97,7 +97,7 @@ pub fn has_proc() -> bool {
 
 /// Gives a descriptor the lowest free number, as `open` would have. It closes the old number, which ends the
 /// process's record locks on the file, so it is only for a new one.
-pub fn lowest(fd: OwnedFd) -> OwnedFd {
+pub fn with_lowest_number(fd: OwnedFd) -> OwnedFd {
     match io::fcntl_dupfd_cloexec(&fd, 0) {
         Ok(lower) if lower.as_raw_fd() < fd.as_raw_fd() => lower,
         _ => fd,
@@ -105,6 +105,6 @@ pub fn lowest(fd: OwnedFd) -> OwnedFd {
 }
 
 /// Gives a descriptor a higher number, so that the next `open` can have this one.
-pub fn out_of_the_way(fd: OwnedFd) -> Result<OwnedFd> {
+pub fn with_higher_number(fd: OwnedFd) -> Result<OwnedFd> {
     io::fcntl_dupfd_cloexec(&fd, fd.as_raw_fd())
 }

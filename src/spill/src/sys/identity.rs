@@ -40,9 +40,9 @@ pub fn name_and_start(pid: u32) -> Option<(Text<20>, Text<24>)> {
 /// The number of this pid namespace, or 0 without `/proc`.
 pub fn pid_namespace() -> u64 {
     static HAS_STABLE_NAMESPACES: AtomicBool = AtomicBool::new(false);
-    let look = || fs::stat(c"/proc/self/ns/pid");
-    let Ok(namespace) = look() else { return 0 };
-    if HAS_STABLE_NAMESPACES.load(Relaxed) || look().is_ok_and(|again| again.st_ino == namespace.st_ino) {
+    let read = || fs::stat(c"/proc/self/ns/pid");
+    let Ok(namespace) = read() else { return 0 };
+    if HAS_STABLE_NAMESPACES.load(Relaxed) || read().is_ok_and(|again| again.st_ino == namespace.st_ino) {
         HAS_STABLE_NAMESPACES.store(true, Relaxed);
         return namespace.st_ino;
     }

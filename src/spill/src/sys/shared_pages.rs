@@ -10,7 +10,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// The square of this is about as many mappings as a process may have.
 const WIDTH: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Page {
@@ -37,7 +37,7 @@ impl SharedPages {
     fn find<T>(&self, wanted: impl Fn(&Page) -> bool, work: impl FnOnce(Option<&Page>) -> Result<T>) -> Result<T> {
         let pid = pid();
         without_signals(|| {
-            if !wait_until(PATIENCE, || self.locked_by.swap(pid, SeqCst) != pid) {
+            if !wait_until(TIMEOUT, || self.locked_by.swap(pid, SeqCst) != pid) {
                 return Err(Errno::AGAIN);
             }
             let mut pages = self.rows.iter().map_while(OnceRef::get).flatten();

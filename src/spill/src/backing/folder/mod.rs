@@ -187,7 +187,7 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<OwnedFd> {
 /// Removes the spill file if its last name has gone.
 pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
     let anchor = anchor(&file_name);
-    if anchor.is_staged() && claim(&link.text).is_some() {
+    if anchor.is_staged() && lock_exclusively(&link.text).is_some() {
         anchor.unstage();
     }
     if anchor.names() == Ok(0) {
@@ -199,7 +199,7 @@ pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
 }
 
 /// Locks a spill file of ours. That proves that its creator has finished with it, or was killed.
-fn claim(path: &Path) -> Option<OwnedFd> {
+fn lock_exclusively(path: &Path) -> Option<OwnedFd> {
     // Closing our descriptor would end the program's record locks on a file that it still has open.
     fs::lstat(path.c_str()).ok().filter(|file| !shm::is_open_with_locks(file))?;
     let file = fs::open(path.c_str(), OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;

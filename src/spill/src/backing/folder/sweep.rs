@@ -1,6 +1,6 @@
 //! Removing the spill files that killed jobs leave behind.
 
-use super::{anchor, claim, private_dir, remove, stamp, with_slash};
+use super::{anchor, lock_exclusively, private_dir, remove, stamp, with_slash};
 use crate::format::{SpillFileName, Target, Usage};
 use crate::keeper::dead_names::{self, Confirm};
 use crate::process::settings;
@@ -107,7 +107,7 @@ fn remove_if_garbage(folder: &[u8], file_name: SpillFileName, this_shm: u32, con
         return false;
     }
     let path = Target::File { folder, file_name }.text();
-    let Some(_claim) = claim(&path) else { return false };
+    let Some(_lock) = lock_exclusively(&path) else { return false };
     let mut confirm = |path: &Path| confirm(split_path(path.bytes()).0, split_path(path.bytes()).1);
     if anchor.is_staged() && confirm(&anchor.staged()) {
         anchor.unstage();
