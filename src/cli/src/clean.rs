@@ -1,13 +1,13 @@
 //! `shmspill clean`.
 
 use crate::output::{io_error, shown};
-use crate::shm::{self, Problem};
+use crate::shm::{self, CleaningFailure};
 use anyhow::{Result, anyhow};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-fn describe(Problem { action, path, errno }: Problem) -> String {
+fn describe(CleaningFailure { action, path, errno }: CleaningFailure) -> String {
     format!("cannot {action} {}: {}", shown(OsStr::from_bytes(&path)), io_error(errno))
 }
 

@@ -4,7 +4,7 @@
 //! take its keeper with it. The names would die with the mount, so the keeper leaves. Any doubt keeps it.
 
 use super::parent;
-use super::processes::{self, State};
+use super::processes::{self, ProcessState};
 use core::time::Duration;
 use rustix::fs::{self, CWD};
 use spill::sys::text::{Text, contains, text};
@@ -54,12 +54,12 @@ fn find_user(last: Option<u32>) -> Result<Option<u32>> {
         return Ok(Some(1));
     }
     processes::find(last, |pid| match processes::state(pid)? {
-        State::Running => match mentions(&pid, &[device.bytes(), namespace.bytes()]) {
+        ProcessState::Running => match mentions(&pid, &[device.bytes(), namespace.bytes()]) {
             // It is exiting.
             Err(Errno::INVAL) => Ok(false),
             Err(Errno::ACCESS | Errno::PERM) => Ok(true),
             other => other,
         },
-        state => Ok(state == State::Opaque),
+        state => Ok(state == ProcessState::Opaque),
     })
 }

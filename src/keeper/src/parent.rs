@@ -8,15 +8,15 @@ use spill::{Result, sys};
 
 /// What `/proc/PID/status` says of a process.
 #[derive(Default)]
-struct Status {
+struct ProcessStatus {
     is_keeper: bool,
     is_bwrap: bool,
     is_zombie: bool,
     parent: u32,
 }
 
-fn status(process: &dyn Display) -> Result<Status> {
-    let (path, mut status): (Text<32>, _) = (text!("/proc/{process}/status"), Status::default());
+fn status(process: &dyn Display) -> Result<ProcessStatus> {
+    let (path, mut status): (Text<32>, _) = (text!("/proc/{process}/status"), ProcessStatus::default());
     sys::lines(path.c_str(), &mut |line| {
         status.is_keeper |= line.strip_prefix(b"Name:\t") == Some(NAME.to_bytes());
         status.is_bwrap |= line == b"Name:\tbwrap";
@@ -27,7 +27,7 @@ fn status(process: &dyn Display) -> Result<Status> {
 }
 
 /// Searches the parent's children, starting with the one that was found `last`.
-fn find_sibling(last: Option<u32>, test: impl Fn(&Status) -> bool) -> Result<Option<u32>> {
+fn find_sibling(last: Option<u32>, test: impl Fn(&ProcessStatus) -> bool) -> Result<Option<u32>> {
     let parent = status(&"self")?.parent;
     processes::find(last, |pid| status(&pid).map(|other| other.parent == parent && test(&other)))
 }

@@ -6,7 +6,7 @@ use spill::sys::text::{Text, number, text};
 use spill::{Errno, Result, sys};
 
 #[derive(PartialEq)]
-pub(crate) enum State {
+pub(crate) enum ProcessState {
     Running,
     /// It has exited, or is a keeper.
     Irrelevant,
@@ -14,7 +14,7 @@ pub(crate) enum State {
     Opaque,
 }
 
-pub(crate) fn state(pid: u32) -> Result<State> {
+pub(crate) fn state(pid: u32) -> Result<ProcessState> {
     let (mut is_keeper, mut is_zombie, mut has_threads) = (false, false, false);
     let path: Text<32> = text!("/proc/{pid}/status");
     sys::lines(path.c_str(), &mut |line| {
@@ -23,9 +23,9 @@ pub(crate) fn state(pid: u32) -> Result<State> {
         has_threads |= line.strip_prefix(b"Threads:\t").and_then(|count| number::<u32>(count, 10)) > Some(1);
     })?;
     Ok(match (is_keeper, is_zombie, has_threads) {
-        (false, false, _) => State::Running,
-        (false, true, true) => State::Opaque,
-        _ => State::Irrelevant,
+        (false, false, _) => ProcessState::Running,
+        (false, true, true) => ProcessState::Opaque,
+        _ => ProcessState::Irrelevant,
     })
 }
 

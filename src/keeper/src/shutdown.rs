@@ -5,7 +5,7 @@
 //! does, is waiting for nothing, and its signal is forgotten.
 
 use super::events::{Events, Source};
-use super::processes::{self, State};
+use super::processes::{self, ProcessState};
 use crate::sys::Termination;
 use alloc::vec::Vec;
 use core::ffi::CStr;
@@ -70,8 +70,8 @@ impl Shutdown {
 fn is_member(pid: u32, own: &[Vec<u8>]) -> Result<bool> {
     let path: Text<32> = text!("/proc/{pid}/cgroup");
     match processes::state(pid)? {
-        State::Running => Ok(cgroups(path.c_str())?.iter().zip(own).all(|(other, own)| is_within(other, own))),
-        state => Ok(state == State::Opaque),
+        ProcessState::Running => Ok(cgroups(path.c_str())?.iter().zip(own).all(|(other, own)| is_within(other, own))),
+        state => Ok(state == ProcessState::Opaque),
     }
 }
 

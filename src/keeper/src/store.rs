@@ -4,7 +4,7 @@ use super::events::Events;
 use super::orphans::Orphans;
 use super::own_folder::{is_socket_removed, refresh_mtimes};
 use super::polling::Pace;
-use super::table::Table;
+use super::table::SegmentTable;
 use super::watching::{self, Change, Watcher};
 use crate::sys::Closer;
 use alloc::collections::BTreeMap;
@@ -36,7 +36,7 @@ pub(crate) struct Store {
     events: Events,
     watcher: Option<Watcher>,
     pace: Pace,
-    table: Table<OwnedFd>,
+    table: SegmentTable<OwnedFd>,
     /// The segments that are shared with other keepers, and which of those has each one's anchor.
     homes: BTreeMap<u64, KeeperId>,
     /// Whether there ever were any. If such a keeper has died, its folder has stayed for our sake.
@@ -67,7 +67,7 @@ impl Store {
             watcher: Watcher::new(&events).ok(),
             events,
             pace: Pace::default(),
-            table: Table::new(),
+            table: SegmentTable::new(),
             homes: BTreeMap::new(),
             has_shared: false,
             closer: None,

@@ -17,7 +17,7 @@ struct Creator<Fd> {
 }
 
 /// The segments by their ids, and what watches each.
-pub(crate) struct Table<Fd> {
+pub(crate) struct SegmentTable<Fd> {
     held: BTreeMap<u64, Held<Fd>>,
     watches: BTreeMap<i32, u64>,
     unwatched: BTreeSet<u64>,
@@ -26,7 +26,7 @@ pub(crate) struct Table<Fd> {
     creators: BTreeMap<u32, Creator<Fd>>,
 }
 
-impl<Fd> Table<Fd> {
+impl<Fd> SegmentTable<Fd> {
     pub(crate) fn new() -> Self {
         Self {
             held: BTreeMap::new(),
@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_removed_segment_leaves_no_watch_behind() {
-        let mut table = Table::new();
+        let mut table = SegmentTable::new();
         for (id, watch) in [(1, Some(10)), (2, None)] {
             table.insert(id, "memfd", None);
             table.set_watch(id, watch);
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn small_segments_give_up_their_watches_to_new_ones() {
-        let mut table = Table::new();
+        let mut table = SegmentTable::new();
         let mut freed = Vec::new();
         for (id, size) in (1..).zip(["large", "small", "large", "large", "small", "small", "small"]) {
             table.insert(id, size, None);
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_creator_has_one_pidfd_which_goes_with_its_last_segment() {
-        let mut table = Table::new();
+        let mut table = SegmentTable::new();
         table.insert(1, "memfd", Some(77));
         table.insert(2, "memfd", Some(77));
         table.tie_to_creator(1, |_| Some("pidfd"));
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_creator_takes_only_its_own_segments_with_it() {
-        let mut table = Table::new();
+        let mut table = SegmentTable::new();
         for (id, creator) in [(1, Some(77)), (2, Some(78)), (3, None)] {
             table.insert(id, "memfd", creator);
             table.tie_to_creator(id, |_| None);

@@ -8,7 +8,7 @@ use spill::calls::list as logic;
 
 type Filter = Option<unsafe extern "C" fn(*const dirent) -> c_int>;
 type Order = Option<unsafe extern "C" fn(*const c_void, *const c_void) -> c_int>;
-type List = *mut *mut *mut dirent;
+type EntryList = *mut *mut *mut dirent;
 
 hooks! {
     fn [opendir](path: *const c_char) -> *mut DIR => |same, _| {
@@ -36,10 +36,10 @@ hooks! {
         same()
     };
 
-    fn [scandir, scandir64](path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
+    fn [scandir, scandir64](path: *const c_char, list: EntryList, filter: Filter, order: Order) -> c_int
         => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None))
             .unwrap_or_else(|| on_folder(AT_FDCWD, path, same));
-    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: List, filter: Filter, order: Order) -> c_int
+    fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: EntryList, filter: Filter, order: Order) -> c_int
         => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None))
             .unwrap_or_else(|| on_folder(at, path, same));
 }
@@ -82,7 +82,7 @@ unsafe fn show(stream: *mut DIR, entry: *mut dirent) -> bool {
 unsafe fn scan(
     at: c_int,
     path: *const c_char,
-    list: List,
+    list: EntryList,
     filter: Filter,
     order: Order,
     read_all: impl Fn() -> c_int,

@@ -9,7 +9,7 @@ use filter::Errno;
 use filter::{concerns, has_records};
 use libc::off_t;
 use rustix::mm::{MapFlags, ProtFlags};
-use spill::calls::map::{self as logic, Mapping};
+use spill::calls::map::{self as logic, MmapArguments};
 
 type Address = *mut c_void;
 
@@ -22,7 +22,7 @@ hooks! {
             }
             let protection = ProtFlags::from_bits_retain(access as u32);
             let flags = MapFlags::from_bits_retain(flags as u32);
-            logic::map(fd(file), Mapping { address: at.addr(), len, protection, flags, offset }, |better| {
+            logic::map(fd(file), MmapArguments { address: at.addr(), len, protection, flags, offset }, |better| {
                 with(at.with_addr(better.address), len, access, better.flags.bits() as c_int, file, offset)
             })
         };

@@ -6,7 +6,7 @@ use filter::Result;
 use filter::wait::{self as logic, Event};
 use libc::{P_ALL, P_PID, WEXITED, WNOHANG, pid_t, siginfo_t};
 
-type Usage = *mut c_void;
+type ResourceUsage = *mut c_void;
 
 /// The options that `waitpid` knows. The kernel refuses any other.
 const OPTIONS: c_int = WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WNOTHREAD | libc::__WCLONE | libc::__WALL;
@@ -16,9 +16,9 @@ hooks! {
         => |same, _| waiting(-1, 0, same, |child, options| waitpid(child, status, options));
     fn [waitpid](whom: pid_t, status: *mut c_int, options: c_int) -> pid_t
         => |same, with| waiting(whom, options, same, |child, options| with(child, status, options));
-    fn [wait3](status: *mut c_int, options: c_int, usage: Usage) -> pid_t
+    fn [wait3](status: *mut c_int, options: c_int, usage: ResourceUsage) -> pid_t
         => |same, _| waiting(-1, options, same, |child, options| wait4(child, status, options, usage));
-    fn [wait4](whom: pid_t, status: *mut c_int, options: c_int, usage: Usage) -> pid_t
+    fn [wait4](whom: pid_t, status: *mut c_int, options: c_int, usage: ResourceUsage) -> pid_t
         => |same, with| waiting(whom, options, same, |child, options| with(child, status, options, usage));
     fn [waitid](kind: c_uint, whom: c_uint, found: *mut siginfo_t, options: c_int) -> c_int
         => |same, with| match kind == P_ALL && logic::adopts_orphans() {

@@ -2,7 +2,7 @@
 
 use super::names::{self, NameHealth};
 use super::report::{Level, Report};
-use super::room::{self, Room};
+use super::room::{self, Fullness};
 use super::{nccl, trial};
 use crate::mistakes::{self, Finding};
 use crate::output::{io_error, shown};
@@ -25,7 +25,7 @@ use std::path::Path;
 
 /// Whether this process can make names in `/dev/shm`. Even a spilled file needs its name there.
 #[derive(Clone, Copy, PartialEq)]
-enum Shm {
+enum ShmAccess {
     Usable,
     MissingOrReadOnly,
     Forbidden,
@@ -42,13 +42,13 @@ pub fn examine() -> Report {
     check_preload(&mut report, &preload);
     let is_preloaded = preload.has_library();
     let names = names::examine(&mut report, &preload);
-    let works = shm == Shm::Usable && try_backings(&mut report);
+    let works = shm == ShmAccess::Usable && try_backings(&mut report);
     nccl::examine(&mut report);
     report.works = Some(works);
     let works_if = if is_preloaded { "Spilling works" } else { "Spilling will work, once the library is preloaded," };
     report.summary = match room {
-        _ if shm == Shm::Forbidden => "Nothing can spill, since this user may not write to /dev/shm.".into(),
-        _ if shm == Shm::MissingOrReadOnly => {
+        _ if shm == ShmAccess::Forbidden => "Nothing can spill, since this user may not write to /dev/shm.".into(),
+        _ if shm == ShmAccess::MissingOrReadOnly => {
             "Nothing can spill here, but shm_open and sem_open get a folder in /tmp.".into()
         }
         _ if !works && !has_proc() => "Spilling cannot work in this container, since /proc is hidden.".into(),
@@ -60,9 +60,9 @@ pub fn examine() -> Report {
             "NameHealth have spilled, and some processes see only links there.".into()
         }
         _ if settings().mode == Switch::Off => "Spilling can work in this container, but it is turned off.".into(),
-        Room::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
-        Room::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),
-        Room::Enough => format!("{works_if} for {}.", what_spills()),
+        Fullness::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
+        Fullness::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),
+        Fullness::Enough => format!("{works_if} for {}.", what_spills()),
     };
     report
 }
@@ -102,14 +102,14 @@ fn check_preload(report: &mut Report, preload: &Preload) {
 }
 
 /// Reports the size of `/dev/shm`, or why it cannot be used.
-fn check_shm(report: &mut Report) -> Shm {
+fn check_shm(report: &mut Report) -> ShmAccess {
     let shm = match shm::examine_shm() {
         Ok(shm) => shm,
         Err(errno) => {
             let remedy = "mount a writable tmpfs of any size there. Until then nothing spills, and the library keeps \
                           the names of shm_open and sem_open in /tmp";
             report.add(Level::Error, "shm", format!("/dev/shm cannot be used: {}", io_error(errno)), remedy);
-            return Shm::MissingOrReadOnly;
+            return ShmAccess::MissingOrReadOnly;
         }
     };
     if rustix::fs::access(c"/dev/shm", Access::WRITE_OK | Access::EXEC_OK) == Err(Errno::ACCESS) {
@@ -120,11 +120,11 @@ fn check_shm(report: &mut Report) -> Shm {
         let remedy = "have root run `chmod 1777 /dev/shm`, mount a tmpfs there with mode=1777, or run the job as its \
                       owner. If the mode already allows it, look for a rule of SELinux or AppArmor";
         report.add(Level::Error, "shm", message, remedy);
-        return Shm::Forbidden;
+        return ShmAccess::Forbidden;
     }
     let size = shm.total.map_or("no size limit".into(), |total| format!("{}, {} used", Size(total), Size(shm.used)));
     report.ok("shm", format!("/dev/shm: {size}"));
-    Shm::Usable
+    ShmAccess::Usable
 }
 
 /// Whether `/proc` shows this process. One that was mounted for another pid namespace does not.

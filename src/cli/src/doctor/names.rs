@@ -4,7 +4,7 @@ use super::report::{Level, Report};
 use crate::output::shown;
 use crate::preload::Preload;
 use crate::processes::{self, FileId};
-use crate::shm::{self, NamedSegment, State};
+use crate::shm::{self, Liveness, NamedSegment};
 use crate::{binary, library, raw};
 use spill::backing::Medium;
 use std::collections::BTreeMap;
@@ -34,7 +34,8 @@ pub enum NameHealth {
 
 /// Warns of names that have lost their memory, and of processes that see spilled names as links.
 pub fn examine(report: &mut Report, preload: &Preload) -> NameHealth {
-    let (lost, surviving): (Vec<_>, Vec<_>) = shm::named_segments().into_iter().partition(|it| it.state == State::Dead);
+    let (lost, surviving): (Vec<_>, Vec<_>) =
+        shm::named_segments().into_iter().partition(|it| it.state == Liveness::Dead);
     let mut worst = NameHealth::Healthy;
     if !surviving.is_empty() {
         let WithoutLibrary { mut not_preloaded, own_system_calls } = processes_without_library();

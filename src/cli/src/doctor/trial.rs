@@ -22,7 +22,7 @@ const WRITTEN_BY_SECOND: u8 = 0xa5;
 
 /// What a trial that succeeded found out.
 #[derive(Deserialize, Serialize)]
-pub struct Outcome {
+pub struct TrialResult {
     /// Whether the segment was mapped with transparent huge pages.
     pub has_huge_pages: bool,
     /// What pinning returned, if there is a driver and a GPU.
@@ -30,7 +30,7 @@ pub struct Outcome {
 }
 
 /// Tries spilling to a `SHMSPILL_DIR` folder, or to a memfd if `folder` is `None`.
-pub fn run(folder: Option<&OsStr>) -> Result<Outcome> {
+pub fn run(folder: Option<&OsStr>) -> Result<TrialResult> {
     let mut command = Command::new(library::own_path().context("cannot find this command")?);
     for name in VARIABLES.iter().map(Variable::name).filter(|&name| name != "SHMSPILL_HUGEPAGES") {
         command.env_remove(name);
@@ -71,7 +71,7 @@ pub fn run_as_child(attach: Option<&Path>) -> Result<()> {
     crate::output::print_json(&outcome?)
 }
 
-fn share(file: &File, path: &str) -> Result<Outcome> {
+fn share(file: &File, path: &str) -> Result<TrialResult> {
     file.set_len(SIZE as u64).context("cannot allocate a segment")?;
     let target = raw::read_link(Path::new(path)).context("the segment did not spill")?;
     ensure!(
@@ -86,7 +86,7 @@ fn share(file: &File, path: &str) -> Result<Outcome> {
     ensure!(status.success() && sees_second_write, "a second process could not share the segment");
     let totals = fs::read_to_string("/proc/self/smaps_rollup").unwrap_or_default();
     let has_huge_pages = totals.lines().any(|line| line.starts_with("ShmemPmdMapped:") && !line.ends_with(" 0 kB"));
-    Ok(Outcome { has_huge_pages, cuda_status: pin(bytes) })
+    Ok(TrialResult { has_huge_pages, cuda_status: pin(bytes) })
 }
 
 fn map(file: &File) -> io::Result<&'static mut [u8]> {

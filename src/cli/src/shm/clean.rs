@@ -10,7 +10,7 @@ use spill::{Errno, sys};
 use std::collections::BTreeSet;
 
 /// Something that could not be done.
-pub struct Problem {
+pub struct CleaningFailure {
     /// A verb, such as "list".
     pub action: &'static str,
     /// What it was tried on.
@@ -25,12 +25,12 @@ pub struct Cleaning {
     /// The paths of the dead links, spill files and keepers' folders.
     pub dead: BTreeSet<Vec<u8>>,
     /// Spill folders that had to be left out.
-    pub skipped: Vec<Problem>,
+    pub skipped: Vec<CleaningFailure>,
 }
 
 /// Finds what the caller may remove and is proved to be dead. Removes it, unless this is a dry run.
-pub fn clean(is_dry_run: bool) -> Result<Cleaning, Problem> {
-    let problem = |action, path: &[u8], errno| Problem { action, path: path.to_vec(), errno };
+pub fn clean(is_dry_run: bool) -> Result<Cleaning, CleaningFailure> {
+    let problem = |action, path: &[u8], errno| CleaningFailure { action, path: path.to_vec(), errno };
     let mut links = inventory::links();
     links.retain(|(_, link)| sys::may_remove(link.owner));
     let linked_folders = links.iter().filter_map(|(_, link)| match link.target() {

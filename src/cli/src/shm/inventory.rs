@@ -10,7 +10,7 @@ use std::ffi::CString;
 
 /// Whether a segment or a keeper still exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum Liveness {
     /// It answered.
     Live,
     /// There is proof that it is gone.
@@ -24,7 +24,7 @@ pub struct NamedSegment {
     /// The absolute path.
     pub name: Vec<u8>,
     /// Whether its memory exists.
-    pub state: State,
+    pub state: Liveness,
     /// Missing if its spill file cannot be seen.
     pub medium: Option<Medium>,
     /// The `stat` of its memory, if it is live.
@@ -40,7 +40,7 @@ pub struct KeeperFolder {
     /// The absolute path.
     pub folder: Vec<u8>,
     /// Whether its process runs.
-    pub state: State,
+    pub state: Liveness,
     /// Missing if it is dead or in another pid namespace.
     pub pid: Option<u32>,
     /// The user that it serves.
@@ -76,9 +76,9 @@ pub fn named_segments() -> Vec<NamedSegment> {
         let attached = if is_stopped { Err(Errno::AGAIN) } else { backing::attach(&link, OFlags::PATH) };
         stopped.extend(keeper.filter(|_| matches!(attached, Err(Errno::TIMEDOUT))));
         let (state, reference) = match attached {
-            Ok(Attach::Opened(reference) | Attach::Borrowed(reference, _)) => (State::Live, Some(reference)),
-            Ok(Attach::MemoryLost) => (State::Dead, None),
-            Err(_) => (State::Unreachable, None),
+            Ok(Attach::Opened(reference) | Attach::Borrowed(reference, _)) => (Liveness::Live, Some(reference)),
+            Ok(Attach::MemoryLost) => (Liveness::Dead, None),
+            Err(_) => (Liveness::Unreachable, None),
         };
         let folder_medium = || Medium::of(&fs::fstatfs(reference.as_ref()?).ok()?);
         NamedSegment {
@@ -102,9 +102,9 @@ pub fn keepers() -> Result<Vec<KeeperFolder>> {
         {
             let pid = dir.pid();
             let state = match pid {
-                Ok(_) => State::Live,
-                Err(Errno::CONNREFUSED) => State::Dead,
-                Err(_) => State::Unreachable,
+                Ok(_) => Liveness::Live,
+                Err(Errno::CONNREFUSED) => Liveness::Dead,
+                Err(_) => Liveness::Unreachable,
             };
             let pid = pid.ok().filter(|&pid| pid != 0);
             keepers.push(KeeperFolder { folder: dir.path().bytes().to_vec(), state, pid, user: folder.st_uid });

@@ -5,8 +5,8 @@
 mod clean;
 mod inventory;
 
-pub use clean::{Problem, clean};
-pub use inventory::{KeeperFolder, NamedSegment, State, keepers, named_segments};
+pub use clean::{CleaningFailure, clean};
+pub use inventory::{KeeperFolder, Liveness, NamedSegment, keepers, named_segments};
 
 use spill::backing::Medium;
 use spill::backing::folder::{self, Unfit};

@@ -26,7 +26,7 @@ pub struct Segment {
 }
 
 #[derive(Serialize)]
-pub struct Keeper {
+pub struct KeeperRow {
     pub folder: String,
     pub state: State,
     /// Missing if it is in another pid namespace.
@@ -56,7 +56,7 @@ pub struct Total {
 
 /// A process that has segments open or mapped.
 #[derive(Serialize)]
-pub struct Holder {
+pub struct HolderRow {
     pub pid: u32,
     pub command: String,
     #[serde(flatten)]
@@ -66,9 +66,9 @@ pub struct Holder {
 #[derive(Serialize)]
 pub struct Status {
     pub segments: Vec<Segment>,
-    pub keepers: Vec<Keeper>,
+    pub keepers: Vec<KeeperRow>,
     pub totals: Vec<Total>,
-    pub processes: Vec<Holder>,
+    pub processes: Vec<HolderRow>,
     /// How many processes could not be examined.
     pub hidden_processes: usize,
 }

@@ -8,7 +8,7 @@ use crate::processes::{self, FileId, FileSize, Process, Scan};
 use crate::raw;
 use crate::shm::{self, NamedSegment};
 use anyhow::{Context, Result};
-use fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
+use fields::{HolderRow, KeeperRow, Segment, State, Status, Sum, Total};
 use spill::backing::Medium;
 use spill::format::Spilled;
 use std::cmp::Reverse;
@@ -20,18 +20,18 @@ use std::path::Path;
 const UNSEEN_FOLDER: &str = "folder";
 
 /// One segment, found through its name in `/dev/shm` or through a process that holds it.
-struct Found {
+struct FoundSegment {
     backing: &'static str,
     file_size: FileSize,
     has_name: bool,
 }
 
-impl From<shm::State> for State {
-    fn from(state: shm::State) -> Self {
+impl From<shm::Liveness> for State {
+    fn from(state: shm::Liveness) -> Self {
         match state {
-            shm::State::Live => Self::Live,
-            shm::State::Dead => Self::Dead,
-            shm::State::Unreachable => Self::Unreachable,
+            shm::Liveness::Live => Self::Live,
+            shm::Liveness::Dead => Self::Dead,
+            shm::Liveness::Unreachable => Self::Unreachable,
         }
     }
 }
@@ -76,7 +76,7 @@ fn examine() -> Result<Status> {
             held: is_held.filter(|&is_held| is_held || !may_be_held_unseen),
         }
     };
-    let describe_keeper = |keeper: &shm::KeeperFolder| Keeper {
+    let describe_keeper = |keeper: &shm::KeeperFolder| KeeperRow {
         folder: String::from_utf8_lossy(&keeper.folder).into(),
         state: keeper.state.into(),
         pid: keeper.pid,
@@ -92,16 +92,22 @@ fn examine() -> Result<Status> {
     })
 }
 
-fn find_all(named: &[NamedSegment], scan: &Scan) -> BTreeMap<FileId, Found> {
+fn find_all(named: &[NamedSegment], scan: &Scan) -> BTreeMap<FileId, FoundSegment> {
     let mut found = BTreeMap::new();
     for (file, medium) in named.iter().filter_map(|segment| Some((segment.file?, segment.medium))) {
         let backing = medium.map_or(UNSEEN_FOLDER, Medium::name);
-        found.insert((file.st_dev, file.st_ino), Found { backing, file_size: FileSize::of(&file), has_name: true });
+        found.insert(
+            (file.st_dev, file.st_ino),
+            FoundSegment { backing, file_size: FileSize::of(&file), has_name: true },
+        );
     }
     for process in &scan.holders {
         for (&id, held) in &process.files {
-            let nameless =
-                || Found { backing: backing_of(process.pid, &held.path), file_size: held.file_size, has_name: false };
+            let nameless = || FoundSegment {
+                backing: backing_of(process.pid, &held.path),
+                file_size: held.file_size,
+                has_name: false,
+            };
             let segment = found.entry(id).or_insert_with(nameless);
             segment.file_size = segment.file_size.merge(held.file_size);
         }
@@ -119,9 +125,9 @@ fn backing_of(pid: u32, path: &Path) -> &'static str {
     space.as_ref().and_then(Medium::of).map_or(UNSEEN_FOLDER, Medium::name)
 }
 
-fn totals(found: &BTreeMap<FileId, Found>) -> Vec<Total> {
+fn totals(found: &BTreeMap<FileId, FoundSegment>) -> Vec<Total> {
     let mut totals = BTreeMap::new();
-    for &Found { backing, file_size, has_name } in found.values() {
+    for &FoundSegment { backing, file_size, has_name } in found.values() {
         let total = totals.entry(backing).or_insert_with(|| Total { backing, ..Total::default() });
         total.sum.add(file_size);
         total.nameless += usize::from(!has_name);
@@ -130,11 +136,11 @@ fn totals(found: &BTreeMap<FileId, Found>) -> Vec<Total> {
 }
 
 /// The processes that hold segments, with the one that holds the most memory first.
-fn holders(processes: &[Process], found: &BTreeMap<FileId, Found>) -> Vec<Holder> {
+fn holders(processes: &[Process], found: &BTreeMap<FileId, FoundSegment>) -> Vec<HolderRow> {
     let describe = |process: &Process| {
         let mut sum = Sum::default();
         process.files.keys().for_each(|id| sum.add(found[id].file_size));
-        Holder { pid: process.pid, command: process.command.clone(), sum }
+        HolderRow { pid: process.pid, command: process.command.clone(), sum }
     };
     let mut holders: Vec<_> = processes.iter().map(describe).collect();
     holders.sort_by_key(|holder| Reverse((holder.sum.allocated, holder.sum.size)));

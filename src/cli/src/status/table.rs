@@ -1,6 +1,6 @@
 //! The status as tables, for people.
 
-use super::fields::{Holder, Keeper, Segment, State, Status, Sum, Total};
+use super::fields::{HolderRow, KeeperRow, Segment, State, Status, Sum, Total};
 use crate::output::shown;
 use spill::sys::text::Size;
 use std::io::{self, Write};
@@ -37,7 +37,7 @@ fn total(Total { backing, sum, nameless }: &Total) -> String {
     format!("{backing:9} {nameless:>9} {}", figures(sum))
 }
 
-fn holder(Holder { pid, command, sum }: &Holder) -> String {
+fn holder(HolderRow { pid, command, sum }: &HolderRow) -> String {
     let start: String = command.chars().take(MAX_COMMAND).collect();
     let more = if start.len() < command.len() { "..." } else { "" };
     format!("{pid:>19} {}  {}{more}", figures(sum), shown(start))
@@ -50,13 +50,13 @@ fn segment(segment: &Segment) -> String {
     format!("{size:>10} {allocated:>10}  {:9}  {}{remark}", segment.backing, shown(&segment.name))
 }
 
-fn keeper(&Keeper { state, pid, user, segments, .. }: &Keeper) -> String {
+fn keeper(&KeeperRow { state, pid, user, segments, .. }: &KeeperRow) -> String {
     let which = match (pid, state) {
         (Some(pid), _) => format!(", pid {pid}"),
         (None, State::Live) => ", in another container".into(),
         _ => String::new(),
     };
-    format!("Keeper of user {user}{which}: {segments} named{}", remark(state))
+    format!("KeeperRow of user {user}{which}: {segments} named{}", remark(state))
 }
 
 fn remark(state: State) -> &'static str {

@@ -20,14 +20,14 @@ use rustix::io::{self, FdFlags};
 
 /// What to do if a name does not exist yet.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct CreationPlan {
     /// Whether it spills as it is made.
     pub spills: bool,
     /// What its record will say.
     pub opened: Opened,
 }
 
-impl Plan {
+impl CreationPlan {
     /// For an `open` or `shm_open` with these flags.
     pub fn for_flags(name: InShm, created_by: CreatedBy, flags: OFlags) -> Self {
         if creates(flags) {

@@ -20,7 +20,7 @@ const WORTH_POPULATING: RangeInclusive<usize> = 32 << 10..=16 << 20;
 
 /// The arguments of `mmap`, but for the descriptor.
 #[derive(Clone, Copy)]
-pub struct Mapping {
+pub struct MmapArguments {
     /// 0 leaves it to the kernel.
     pub address: usize,
     /// In bytes.
@@ -35,7 +35,7 @@ pub struct Mapping {
 
 /// `mmap` of a file. `native` may get a better address and flags, which do not change what the program sees in the mapping.
 #[inline]
-pub fn map<T>(fd: Descriptor, mut mapping: Mapping, native: impl FnOnce(Mapping) -> T) -> T {
+pub fn map<T>(fd: Descriptor, mut mapping: MmapArguments, native: impl FnOnce(MmapArguments) -> T) -> T {
     let record = descriptors::get(fd);
     let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
     // A segment that was weighed when it got its size need not be weighed again.
@@ -66,7 +66,7 @@ fn is_to_fill(facts: Facts, usage: Usage) -> bool {
 }
 
 #[inline(never)]
-fn prepare(fd: Descriptor, mapping: &mut Mapping, may_not_fit: bool) {
+fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
     let Some(file) = fitting::examine(fd) else { return };
     if may_not_fit && sys::holes(&file.stat) > 0 && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {
         // Of an ordinary file, the program may mean to use only the part that it maps.

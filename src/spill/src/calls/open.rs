@@ -3,7 +3,7 @@
 pub use super::opening::Native;
 pub use crate::shm::path_of_shm_open;
 
-use super::creation::Plan;
+use super::creation::CreationPlan;
 use super::opening::{self, MAX_ROUNDS, Outcome};
 use super::stand_in::StandIn;
 use super::{links, opened_file, resolving};
@@ -48,7 +48,7 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
     let Some(name) = path.as_ref().and_then(|path| shm::locate(PathAt::new(path.c_str()))) else {
         return native(flags).map(Descriptor::from);
     };
-    let plan = Plan::for_flags(name, CreatedBy::ShmOpen, flags);
+    let plan = CreationPlan::for_flags(name, CreatedBy::ShmOpen, flags);
     match opening::open(name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode, plan, native) {
         Outcome::Done(opened) => opened,
         _ => native(flags).map(Descriptor::from),
@@ -70,7 +70,7 @@ fn created_by(flags: OFlags) -> CreatedBy {
 
 #[inline(never)]
 fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcome {
-    let plan = Plan::for_flags(name, created_by(flags), flags);
+    let plan = CreationPlan::for_flags(name, created_by(flags), flags);
     let outcome = opening::open(name, flags, mode, plan, native);
     if matches!(outcome, Outcome::Done(Err(Errno::ACCESS))) && plan.opened.facts.contains(Facts::LISTED) {
         advice::refused_creation(name);

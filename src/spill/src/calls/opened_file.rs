@@ -1,6 +1,6 @@
 //! Looking at what a native call has opened by a path that did not show where it leads.
 
-use super::creation::{self, Plan};
+use super::creation::{self, CreationPlan};
 use super::resolving;
 use crate::backing;
 use crate::format::Usage;
@@ -73,7 +73,7 @@ impl OpenedFile {
 #[inline(never)]
 pub fn spill_nameless(fd: &mut OwnedFd, opened_as: &OpenedFile, flags: OFlags) -> bool {
     let Some(name) = opened_as.path.locate(&opened_as.file).filter(|_| filter::lists_names()) else { return false };
-    let plan = Plan::for_new(name, CreatedBy::OpenReadWrite, true);
+    let plan = CreationPlan::for_new(name, CreatedBy::OpenReadWrite, true);
     // An ACL that is too long to copy keeps the file where it is.
     let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };
     let dup_flags = if flags.contains(OFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };

@@ -1,6 +1,6 @@
 //! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
 
-use super::creation::{Plan, give_to_program, record};
+use super::creation::{CreationPlan, give_to_program, record};
 use super::resolving;
 use crate::backing::{self, Attach, Failure};
 use crate::format::Target;
@@ -39,7 +39,7 @@ pub enum Outcome {
 
 /// Opens a name. Another process can change it between any two steps, and a step that notices starts again.
 #[inline(never)]
-pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: Plan, native: Native) -> Outcome {
+pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: CreationPlan, native: Native) -> Outcome {
     let mut opening = Opening { name, flags, mode, plan, native, is_first: true, refusals: 0, yields_to_mover: true };
     (0..MAX_ROUNDS)
         .map(|_| opening.round())
@@ -51,7 +51,7 @@ struct Opening<'a> {
     name: InShm<'a>,
     flags: OFlags,
     mode: Mode,
-    plan: Plan,
+    plan: CreationPlan,
     native: Native<'a>,
     is_first: bool,
     refusals: u32,

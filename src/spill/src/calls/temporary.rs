@@ -1,6 +1,6 @@
 //! `mkstemp`, whose own `open` is inside glibc and out of the hooks' reach.
 
-use super::creation::{self, Plan};
+use super::creation::{self, CreationPlan};
 use super::opening::MAX_ROUNDS;
 use super::{opened_file, resolving};
 use crate::backing::Failure;
@@ -32,8 +32,10 @@ pub fn mkstemp(
     let Some(letters_at) = letters_at else { return native(template) };
     let located = resolving::locate_if(filter::concerns::may_be_listed(name(template)), name(template));
     let is_in_shm = located.is_some();
-    let mut plan = located
-        .map_or_else(|| Plan::for_existing(CreatedBy::Mkstemp), |name| Plan::for_new(name, CreatedBy::Mkstemp, true));
+    let mut plan = located.map_or_else(
+        || CreationPlan::for_existing(CreatedBy::Mkstemp),
+        |name| CreationPlan::for_new(name, CreatedBy::Mkstemp, true),
+    );
     if let Some(fd) = plan.spills.then(|| spill(template, letters_at, plan, flags)).flatten() {
         return Ok(fd);
     }
@@ -64,7 +66,7 @@ pub fn after_native(name: PathAt, fd: Descriptor, at: SequenceNumber) {
 
 /// Tries random letters until the name is free. If no backing works, it puts the X's back.
 #[inline(never)]
-fn spill(template: &mut [u8], letters_at: usize, plan: Plan, flags: OFlags) -> Option<Descriptor> {
+fn spill(template: &mut [u8], letters_at: usize, plan: CreationPlan, flags: OFlags) -> Option<Descriptor> {
     let flags = (flags - OFlags::ACCMODE) | OFlags::RDWR;
     for _ in 0..MAX_ROUNDS {
         let mut random = sys::random();

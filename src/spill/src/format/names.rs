@@ -34,8 +34,9 @@ pub struct SpillFileName {
     pub shm: u32,
     /// The identity of the folder that holds it.
     pub folder: u32,
-    /// Its creator's pid if it dies with that, or its creator's user if it is [`Usage::IN_PRIVATE_DIR`].
-    pub creator: u32,
+    /// Its creator's pid if it is [`Usage::DIES_WITH_CREATOR`], its creator's user if it is
+    /// [`Usage::IN_PRIVATE_DIR`], and otherwise 0. No file is both.
+    pub pid_or_user: u32,
     /// A hash that tells the creator from a later process with the same pid.
     pub stamp: u32,
     /// Random.
@@ -84,13 +85,13 @@ impl Display for KeeperId {
 impl SpillFileName {
     /// Reads such a name.
     pub fn parse(name: &[u8]) -> Option<Self> {
-        let [usage, shm, folder, creator, stamp, id] = fields(name.strip_prefix(FILE.as_bytes())?)?;
-        let [shm, folder, creator, stamp] = [shm, folder, creator, stamp].map(|field| field.try_into().ok());
+        let [usage, shm, folder, pid_or_user, stamp, id] = fields(name.strip_prefix(FILE.as_bytes())?)?;
+        let [shm, folder, pid_or_user, stamp] = [shm, folder, pid_or_user, stamp].map(|field| field.try_into().ok());
         Some(Self {
             usage: Usage::from_bits_retain(usage.try_into().ok()?),
             shm: shm?,
             folder: folder?,
-            creator: creator?,
+            pid_or_user: pid_or_user?,
             stamp: stamp?,
             id,
         })
@@ -99,8 +100,8 @@ impl SpillFileName {
 
 impl Display for SpillFileName {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Self { usage, shm, folder, creator, stamp, id } = self;
-        write!(f, "{FILE}{:x}-{shm:x}-{folder:x}-{creator:x}-{stamp:x}-{id:x}", usage.bits())
+        let Self { usage, shm, folder, pid_or_user, stamp, id } = self;
+        write!(f, "{FILE}{:x}-{shm:x}-{folder:x}-{pid_or_user:x}-{stamp:x}-{id:x}", usage.bits())
     }
 }
 

@@ -8,11 +8,11 @@ fn memfd() -> impl Strategy<Value = MemfdId> {
 }
 
 fn file_name() -> impl Strategy<Value = SpillFileName> {
-    any::<(u8, [u32; 4], u64)>().prop_map(|(usage, [shm, folder, creator, stamp], id)| SpillFileName {
+    any::<(u8, [u32; 4], u64)>().prop_map(|(usage, [shm, folder, pid_or_user, stamp], id)| SpillFileName {
         usage: Usage::from_bits_retain(usage),
         shm,
         folder,
-        creator,
+        pid_or_user,
         stamp,
         id,
     })
@@ -23,7 +23,7 @@ fn version_1_stays_readable() {
     let memfd = MemfdId { keeper: KeeperId { scope: 0xa, token: 0xb }, id: 0xc };
     assert_eq!(Target::parse(b"/proc/12/cwd/1-a-b/c"), Some(Target::Memfd { pid: 12, memfd }));
     let file_name =
-        SpillFileName { usage: Usage::from_bits_retain(0xf), shm: 1, folder: 2, creator: 3, stamp: 4, id: 5 };
+        SpillFileName { usage: Usage::from_bits_retain(0xf), shm: 1, folder: 2, pid_or_user: 3, stamp: 4, id: 5 };
     assert_eq!(Target::parse(b"/spill/shmspill-1-f-1-2-3-4-5"), Some(Target::File { folder: b"/spill/", file_name }));
     assert_eq!(
         MemfdName::parse(b"shmspill-1-1-a-b-c:/dev/shm/psm_a"),

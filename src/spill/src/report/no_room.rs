@@ -22,7 +22,7 @@ use rustix::io::{FdFlags, fcntl_getfd};
 
 /// How a file came to lack room. A process says each at most once.
 #[derive(Clone, Copy)]
-enum Event {
+enum Occasion {
     /// A call that writes or allocates has failed.
     Failed,
     /// An ordinary file has been mapped at this size.
@@ -33,7 +33,7 @@ enum Event {
 
 /// A call that writes or allocates has found `/dev/shm` full. The file needs `needed` more bytes, or 0 if that is unknown.
 pub fn full(file: &ShmFile, needed: u64) {
-    explain(file, Event::Failed, needed.max(sys::holes(&file.stat)));
+    explain(file, Occasion::Failed, needed.max(sys::holes(&file.stat)));
 }
 
 /// The same for a `SHMSPILL_DIR` folder.
@@ -54,8 +54,8 @@ pub fn could_not_move(file: &ShmFile, size: u64, refusal: Refusal) {
              Enlarge the folder, or unset SHMSPILL_DIR",
             Size(size)
         ),
-        Refusal::Stays(Stay::Ordinary) => explain(file, Event::Mapped(size), needed),
-        _ => explain(file, Event::Refused(size, refusal), needed),
+        Refusal::Stays(Stay::Ordinary) => explain(file, Occasion::Mapped(size), needed),
+        _ => explain(file, Occasion::Refused(size, refusal), needed),
     }
 }
 
@@ -68,12 +68,12 @@ fn no_memory(size: u64) {
 }
 
 #[inline(never)]
-fn explain(file: &ShmFile, event: Event, needed: u64) {
+fn explain(file: &ShmFile, event: Occasion, needed: u64) {
     static SAID: Once = Once::new();
     let which = match event {
-        Event::Failed => 0,
-        Event::Mapped(_) => 1,
-        Event::Refused(..) => 2,
+        Occasion::Failed => 0,
+        Occasion::Mapped(_) => 1,
+        Occasion::Refused(..) => 2,
     };
     if SAID.first(which)
         && let Ok(room) = room::in_shm()
@@ -83,17 +83,19 @@ fn explain(file: &ShmFile, event: Event, needed: u64) {
             mistakes_in_settings();
             let path = KernelPath::read(file.fd.as_fd(), &file.stat);
             match path.as_ref().and_then(|path| path.locate(&file.stat)) {
-                Some(name) => name.with_inner_path(|path| Line { file, event, needed, room, name: &name, path }.say()),
-                None => Line { file, event, needed, room, name: &"a file", path: b"" }.say(),
+                Some(name) => {
+                    name.with_inner_path(|path| Warning { file, event, needed, room, name: &name, path }.say())
+                }
+                None => Warning { file, event, needed, room, name: &"a file", path: b"" }.say(),
             }
         });
     }
 }
 
 /// All that the line depends on.
-struct Line<'a> {
+struct Warning<'a> {
     file: &'a ShmFile,
-    event: Event,
+    event: Occasion,
     needed: u64,
     room: Room,
     name: &'a dyn Display,
@@ -102,24 +104,24 @@ struct Line<'a> {
 }
 
 /// The first sentence: what has happened.
-impl Display for Line<'_> {
+impl Display for Warning<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let name = self.name;
         match self.event {
-            Event::Failed => write!(f, "/dev/shm has no room for {name}"),
-            Event::Mapped(size) => {
+            Occasion::Failed => write!(f, "/dev/shm has no room for {name}"),
+            Occasion::Mapped(size) => {
                 write!(
                     f,
                     "/dev/shm has no room for {name} ({}), so filling its mapping will be a bus error",
                     Size(size)
                 )
             }
-            Event::Refused(size, _) => write!(f, "/dev/shm has no room for {name} ({})", Size(size)),
+            Occasion::Refused(size, _) => write!(f, "/dev/shm has no room for {name} ({})", Size(size)),
         }
     }
 }
 
-impl Line<'_> {
+impl Warning<'_> {
     fn say(&self) {
         let (settings, facts) = (settings::get(), self.file.facts);
         let created_by = if facts.contains(Facts::BY_SHM_OPEN) { CreatedBy::ShmOpen } else { CreatedBy::OpenOneWay };
@@ -141,7 +143,7 @@ impl Line<'_> {
         let remedy =
             Remedy::spill(settings, if would_spill_as_made { Made::OnLargeShm } else { self.made() }, self.room);
         let no_memfd = match self.event {
-            Event::Refused(_, Refusal::NoBacking(obstacle)) => Obstacle::of_system().or(Some(obstacle)),
+            Occasion::Refused(_, Refusal::NoBacking(obstacle)) => Obstacle::of_system().or(Some(obstacle)),
             _ => Obstacle::of_system().filter(|_| settings.folders.items().next().is_none()),
         };
         let is_always_small = !Room { free: self.room.total, ..self.room }.is_large_enough(settings);
@@ -162,7 +164,7 @@ impl Line<'_> {
             {
                 warning!("{self}. Remove it, and give the process that makes it the same LD_PRELOAD and SHMSPILL_NAMES")
             }
-            (Event::Refused(_, refusal), _) => {
+            (Occasion::Refused(_, refusal), _) => {
                 warning!("{self}, which cannot move because {refusal}. {preload} {remedy}")
             }
             _ if self.file.kind() == Kind::Ordinary => {

@@ -9,12 +9,12 @@ use filter::gate::{self, Gate};
 
 use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
-use crate::sys::{Descriptor, Place, Table};
+use crate::sys::{Descriptor, DescriptorTable, Place};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
 use filter::fork_tracking::{self, SequenceNumber};
 use rustix::fs::Stat;
 
-static RECORDS: Table<Record> = Table::new([const { Place::vacant(Record::new()) }; _]);
+static RECORDS: DescriptorTable<Record> = DescriptorTable::new([const { Place::vacant(Record::new()) }; _]);
 /// How many moves this process has begun.
 static MOVES: AtomicU64 = AtomicU64::new(0);
 

@@ -4,7 +4,7 @@ use super::loader;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::mem::transmute;
 
-type Object = *mut c_void;
+type PyObject = *mut c_void;
 
 /// Whether `sys.modules` has this name. False in a process that has no interpreter.
 ///
@@ -19,14 +19,14 @@ pub fn has_imported(module: &CStr) -> bool {
     // SAFETY: these are the signatures in Python's stable ABI. The two lookups run no Python code, raise nothing and
     // give borrowed references.
     unsafe {
-        if transmute::<Object, extern "C" fn() -> c_int>(is_running)() == 0 {
+        if transmute::<PyObject, extern "C" fn() -> c_int>(is_running)() == 0 {
             return false;
         }
-        let state = transmute::<Object, extern "C" fn() -> c_int>(lock)();
-        let modules = transmute::<Object, extern "C" fn(*const c_char) -> Object>(of_sys)(c"modules".as_ptr());
-        let item = transmute::<Object, extern "C" fn(Object, *const c_char) -> Object>(item);
+        let state = transmute::<PyObject, extern "C" fn() -> c_int>(lock)();
+        let modules = transmute::<PyObject, extern "C" fn(*const c_char) -> PyObject>(of_sys)(c"modules".as_ptr());
+        let item = transmute::<PyObject, extern "C" fn(PyObject, *const c_char) -> PyObject>(item);
         let is_imported = !modules.is_null() && !item(modules, module.as_ptr()).is_null();
-        transmute::<Object, extern "C" fn(c_int)>(unlock)(state);
+        transmute::<PyObject, extern "C" fn(c_int)>(unlock)(state);
         is_imported
     }
 }

@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 const STACK: usize = 64 << 10;
 
-struct Plan<'a> {
+struct Launch<'a> {
     program: &'a CStr,
     arguments: &'a [*const c_char],
     environment: &'a [*const c_char],
@@ -37,7 +37,7 @@ pub fn spawn_detached(
     let [a, b, c, d] = arguments.map(CStr::as_ptr);
     let (arguments, environment) = (&[a, b, c, d, core::ptr::null()], &[variable.as_ptr(), core::ptr::null()]);
     let stacks = Mapping::scratch(2 * STACK)?;
-    let plan = Plan {
+    let launch = Launch {
         program,
         arguments,
         environment,
@@ -49,53 +49,53 @@ pub fn spawn_detached(
     super::signals::without_any_signal(|| {
         // With no exit signal there is no SIGCHLD, and the program's own `wait` cannot see this child.
         // qemu-user and valgrind insist on one.
-        let child = match vfork(&plan, detach, STACK, 0) {
-            Err(Errno::INVAL) => vfork(&plan, detach, STACK, libc::SIGCHLD),
+        let child = match vfork(&launch, detach, STACK, 0) {
+            Err(Errno::INVAL) => vfork(&launch, detach, STACK, libc::SIGCHLD),
             other => other,
         }?;
         let _ = process::waitpid(Pid::from_raw(child), WaitOptions::from_bits_retain(libc::__WALL as u32));
-        match plan.failure.load(Relaxed) {
-            0 => Ok(Pid::from_raw(plan.started.load(Relaxed))),
+        match launch.failure.load(Relaxed) {
+            0 => Ok(Pid::from_raw(launch.started.load(Relaxed))),
             errno => Err(Errno::from_raw_os_error(errno)),
         }
     })
 }
 
-fn vfork(plan: &Plan, run: Start, stack_top: usize, exit_signal: c_int) -> Result<c_int> {
+fn vfork(launch: &Launch, run: Start, stack_top: usize, exit_signal: c_int) -> Result<c_int> {
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | exit_signal;
     // SAFETY: the child has a stack of its own, and this thread sleeps until it has exited or exec'd.
-    unsafe { clone(flags, plan.stacks.at(stack_top), run, core::ptr::from_ref(plan).cast_mut().cast()) }
+    unsafe { clone(flags, launch.stacks.at(stack_top), run, core::ptr::from_ref(launch).cast_mut().cast()) }
 }
 
-extern "C" fn detach(plan: *mut c_void) -> c_int {
-    // SAFETY: `vfork` passes a plan that outlives this process.
-    let plan = unsafe { &*plan.cast::<Plan>() };
-    match vfork(plan, execute, 2 * STACK, libc::SIGCHLD) {
-        Ok(pid) => plan.started.store(pid, Relaxed),
-        Err(errno) => plan.failure.store(errno.raw_os_error(), Relaxed),
+extern "C" fn detach(launch: *mut c_void) -> c_int {
+    // SAFETY: `vfork` passes a launch that outlives this process.
+    let launch = unsafe { &*launch.cast::<Launch>() };
+    match vfork(launch, execute, 2 * STACK, libc::SIGCHLD) {
+        Ok(pid) => launch.started.store(pid, Relaxed),
+        Err(errno) => launch.failure.store(errno.raw_os_error(), Relaxed),
     }
     0
 }
 
-extern "C" fn execute(plan: *mut c_void) -> c_int {
-    // SAFETY: `vfork` passes a plan that lives until this process has exec'd.
-    let plan = unsafe { &*plan.cast::<Plan>() };
+extern "C" fn execute(launch: *mut c_void) -> c_int {
+    // SAFETY: `vfork` passes a launch that lives until this process has exec'd.
+    let launch = unsafe { &*launch.cast::<Launch>() };
     let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     // After `seteuid`, the loader would take the new program for a setuid one, and the keeper would not act.
     let (user, group) = (process::geteuid(), process::getegid());
     let _ = rustix::thread::set_thread_res_gid(group, group, group);
     let _ = rustix::thread::set_thread_res_uid(user, user, user);
-    for fd in plan.inherit {
+    for fd in launch.inherit {
         let _ = rustix::io::fcntl_setfd(fd, FdFlags::empty());
     }
     // SAFETY: this process has its own descriptor table, and both lists end with a null.
     let failed = unsafe {
-        for standard in (0..3).filter(|&number| plan.inherit.iter().all(|fd| fd.as_raw_fd() != number)) {
+        for standard in (0..3).filter(|&number| launch.inherit.iter().all(|fd| fd.as_raw_fd() != number)) {
             rustix::io::close(standard);
         }
-        system_call!(SYS_execve, plan.program.as_ptr(), plan.arguments.as_ptr(), plan.environment.as_ptr())
+        system_call!(SYS_execve, launch.program.as_ptr(), launch.arguments.as_ptr(), launch.environment.as_ptr())
     };
-    plan.failure.store(failed.map_or_else(Errno::raw_os_error, |_| 0), Relaxed);
+    launch.failure.store(failed.map_or_else(Errno::raw_os_error, |_| 0), Relaxed);
     0
 }
 

@@ -22,7 +22,7 @@ type Leaf<T> = [Place<T>; WIDTH];
 type Branch<T> = [OnceRef<'static, Leaf<T>>; WIDTH];
 
 /// A tree of three levels. A value stays in its place for good, and is used again for the next descriptor.
-pub struct Table<T: 'static> {
+pub struct DescriptorTable<T: 'static> {
     /// One more than the highest number that was ever put in.
     end: AtomicUsize,
     /// Nearly every call is on one of these numbers, so they are reached in one step.
@@ -30,7 +30,7 @@ pub struct Table<T: 'static> {
     branches: [OnceRef<'static, Branch<T>>; 2 * WIDTH],
 }
 
-impl<T: Default> Table<T> {
+impl<T: Default> DescriptorTable<T> {
     /// An empty one.
     pub const fn new(first: Leaf<T>) -> Self {
         Self { end: AtomicUsize::new(0), first, branches: [const { OnceRef::new() }; 2 * WIDTH] }
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn every_number_has_a_place_of_its_own() {
-        let table = Table::new([const { Place::vacant(AtomicUsize::new(0)) }; WIDTH]);
+        let table = DescriptorTable::new([const { Place::vacant(AtomicUsize::new(0)) }; WIDTH]);
         // SAFETY: no call is made on them.
         let [negative, fds @ ..] = [-1, 0, 1024, 1 << 20, i32::MAX].map(|number| unsafe { Descriptor::new(number) });
         for (at, fd) in fds.into_iter().enumerate() {

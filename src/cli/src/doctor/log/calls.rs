@@ -45,7 +45,7 @@ pub const ERRORS: &[(Error, &str)] = &[
 
 /// What a call failed on.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Object {
+pub enum FailedOn {
     /// `/dev/shm` itself.
     Folder,
     /// A named semaphore.
@@ -66,17 +66,17 @@ pub struct FailedCall {
     /// Why it failed.
     pub error: Error,
     /// What it failed on, if the message says.
-    pub object: Option<Object>,
+    pub object: Option<FailedOn>,
     /// Whether the call was meant to create the object.
     pub creates: bool,
 }
 
 /// Messages whose wording alone shows the kind of object, wherever in them the error comes.
-const OBJECT_BY_WORDING: &[(Object, &str)] = &[
-    (Object::Semaphore, r"joblib will operate in serial mode"),
-    (Object::Segment, r"NCCL WARN Call to (posix_fallocate|shm_open|mkstemp) failed"),
-    (Object::Segment, r"Unable to initialize shared memory key '|Failed to increase the shared memory pool size"),
-    (Object::Segment, r"Failed to allocate shared memory for multimodal"),
+const OBJECT_BY_WORDING: &[(FailedOn, &str)] = &[
+    (FailedOn::Semaphore, r"joblib will operate in serial mode"),
+    (FailedOn::Segment, r"NCCL WARN Call to (posix_fallocate|shm_open|mkstemp) failed"),
+    (FailedOn::Segment, r"Unable to initialize shared memory key '|Failed to increase the shared memory pool size"),
+    (FailedOn::Segment, r"Failed to allocate shared memory for multimodal"),
 ];
 /// Python's, Node's and C++'s errors, which end in the path, or in a source and a destination.
 const PATH_AFTER: &str = r#"(?:\[Errno \d+\] [a-z /-]+: b?|\bE[A-Z]+: (?:[a-z -]+, )?\w+ |filesystem error: [^\[]*)['"\[](?<first>[^'"\]]*)['"\]](?: (?:-> b?)?['"\[](?<second>[^'"\]]*))?"#;
@@ -94,7 +94,7 @@ const OTHER_NAMES: &str = r"(?-i)^(paddle_\d|mx_[0-9a-f])";
 /// The compiled patterns for parsing failed calls.
 pub struct Calls {
     errors: Vec<(Error, Regex)>,
-    wordings: Vec<(Object, Regex)>,
+    wordings: Vec<(FailedOn, Regex)>,
     any_path: Regex,
     path_after: Regex,
     path_before: Regex,
@@ -133,54 +133,56 @@ impl Calls {
     }
 
     /// The first thing in `/dev/shm` that the message names by a path, whatever it says about it.
-    pub fn mentioned(&self, message: &[u8]) -> Option<Object> {
+    pub fn mentioned(&self, message: &[u8]) -> Option<FailedOn> {
         let mut objects = self.any_path.captures_iter(message).filter_map(|found| self.object_at(&found[1], false));
-        objects.find(|object| *object != Object::Elsewhere)
+        objects.find(|object| *object != FailedOn::Elsewhere)
     }
 
-    fn named_after(&self, message: &[u8], error: Error) -> Option<Object> {
+    fn named_after(&self, message: &[u8], error: Error) -> Option<FailedOn> {
         let found = self.path_after.captures(message)?;
         // It is the destination that has no room.
         let path = found.name("second").filter(|_| error == Error::NoSpace).or(found.name("first"))?;
         self.object_at(path.as_bytes(), false)
     }
 
-    fn named_before(&self, words: &[u8]) -> Option<Object> {
+    fn named_before(&self, words: &[u8]) -> Option<FailedOn> {
         if let Some(found) = self.path_before.captures(words) {
             let path = found.name("quoted").or(found.name("bare"))?;
             let object = self.object_at(path.as_bytes(), found.name("kind").is_some());
             // A path like NCCL's counts as a segment only in one of NCCL's own messages.
-            let object = if self.nccl_call.is_match(words) { Some(Object::Segment) } else { object };
+            let object = if self.nccl_call.is_match(words) { Some(FailedOn::Segment) } else { object };
             if object.is_some() {
                 return object;
             }
         }
         let found = self.call_before.captures(words)?;
         Some(match (found.name("semaphore"), found.name("segment")) {
-            (Some(_), _) => Object::Semaphore,
-            (_, Some(_)) => Object::Segment,
-            _ => Object::SharedMemory,
+            (Some(_), _) => FailedOn::Semaphore,
+            (_, Some(_)) => FailedOn::Segment,
+            _ => FailedOn::SharedMemory,
         })
     }
 
     /// What a path names. `/word` is ambiguous: it may be a file in the root folder, or a name given to `shm_open`.
-    fn object_at(&self, path: &[u8], is_called_segment: bool) -> Option<Object> {
+    fn object_at(&self, path: &[u8], is_called_segment: bool) -> Option<FailedOn> {
         if let Some(inner) = path.strip_prefix(b"/dev/shm").or(path.strip_prefix(b"/run/shm")) {
             return Some(match inner {
-                b"" | b"/" => Object::Folder,
-                [b'/', name @ ..] if name.starts_with(b"sem.") => Object::Semaphore,
-                [b'/', name @ ..] if shm::is_known_file(name) || self.other_segments.is_match(name) => Object::Segment,
-                [b'/', name @ ..] => Object::File(name.into()),
-                _ => Object::Elsewhere,
+                b"" | b"/" => FailedOn::Folder,
+                [b'/', name @ ..] if name.starts_with(b"sem.") => FailedOn::Semaphore,
+                [b'/', name @ ..] if shm::is_known_file(name) || self.other_segments.is_match(name) => {
+                    FailedOn::Segment
+                }
+                [b'/', name @ ..] => FailedOn::File(name.into()),
+                _ => FailedOn::Elsewhere,
             });
         }
         match path {
-            [b'/', name @ ..] if name.contains(&b'/') => Some(Object::Elsewhere),
+            [b'/', name @ ..] if name.contains(&b'/') => Some(FailedOn::Elsewhere),
             [b'/', name @ ..] => {
                 let is_known = shm::is_known_segment(name) || self.other_names.is_match(name);
-                (is_known || is_called_segment).then_some(Object::Segment)
+                (is_known || is_called_segment).then_some(FailedOn::Segment)
             }
-            _ => Some(Object::Elsewhere),
+            _ => Some(FailedOn::Elsewhere),
         }
     }
 }
@@ -188,7 +190,7 @@ impl Calls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Object::*;
+    use FailedOn::*;
 
     #[test]
     fn an_error_belongs_to_the_path_that_the_grammar_gives() {

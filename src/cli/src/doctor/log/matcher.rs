@@ -1,6 +1,6 @@
 //! Finding the symptoms in a log's lines, some of which mean something only after another line.
 
-use super::calls::{Calls, ERRORS, Error, FailedCall, Object};
+use super::calls::{Calls, ERRORS, Error, FailedCall, FailedOn};
 use super::lines::{Line, MAX_MESSAGE_RADIUS};
 use super::pinning::Pinning;
 use super::programs::{self, Program, SIGNATURES};
@@ -34,9 +34,9 @@ pub struct Symptom {
 }
 
 /// Patterns, each with a value. The first pattern that matches gives the result.
-struct Table<T>(Vec<(T, Regex)>);
+struct Patterns<T>(Vec<(T, Regex)>);
 
-impl<T: Copy> Table<T> {
+impl<T: Copy> Patterns<T> {
     fn new<'a>(rows: impl IntoIterator<Item = (T, &'a str)>) -> Self {
         Self(rows.into_iter().map(|(value, wording)| (value, pattern(&symptoms::expand(wording)))).collect())
     }
@@ -57,11 +57,11 @@ struct Meaning {
 pub struct Matcher {
     /// A quick filter. Most lines do not match it, and are tested against nothing else.
     keyword: Regex,
-    known_messages: Table<Cause>,
+    known_messages: Patterns<Cause>,
     calls: Calls,
-    statements: Table<Cause>,
-    programs: Table<Program>,
-    frames: Table<&'static Frame>,
+    statements: Patterns<Cause>,
+    programs: Patterns<Program>,
+    frames: Patterns<&'static Frame>,
     bare_error: Regex,
     shortage: Regex,
     shared_memory: Regex,
@@ -82,11 +82,11 @@ impl Matcher {
             others.chain([symptoms::KEYWORDS, symptoms::BARE_ERROR, &shortage]).map(|keyword| format!("(?:{keyword})"));
         Self {
             keyword: pattern(&keywords.collect::<Vec<_>>().join("|")),
-            known_messages: Table::new(KNOWN_MESSAGES.iter().copied()),
+            known_messages: Patterns::new(KNOWN_MESSAGES.iter().copied()),
             calls: Calls::new(),
-            statements: Table::new(STATEMENTS.iter().copied()),
-            programs: Table::new(SIGNATURES.iter().copied()),
-            frames: Table::new(FRAMES.iter().map(|frame| (frame, frame.pattern))),
+            statements: Patterns::new(STATEMENTS.iter().copied()),
+            programs: Patterns::new(SIGNATURES.iter().copied()),
+            frames: Patterns::new(FRAMES.iter().map(|frame| (frame, frame.pattern))),
             bare_error: pattern(symptoms::BARE_ERROR),
             shortage: pattern(&shortage),
             shared_memory: pattern(symptoms::SHARED_MEMORY),
@@ -128,13 +128,13 @@ impl Matcher {
         let frame = self.frame.take_if(|_| self.bare_error.is_match(message));
         let frame = frame.filter(|(_, seen)| line_number - seen <= MAX_LINES_TO_ERROR).map(|(frame, _)| frame);
         let program = self.programs.find(message).unwrap_or(programs::UNKNOWN);
-        let by_wording = |table: &Table<Cause>| Some(Meaning { cause: table.find(message)?, program, glob: None });
+        let by_wording = |table: &Patterns<Cause>| Some(Meaning { cause: table.find(message)?, program, glob: None });
         if let Some(meaning) = by_wording(&self.known_messages) {
             return Some(meaning);
         }
         match (self.calls.read(message), frame) {
             (Some(FailedCall { error, .. }), Some(frame)) => Some(meaning_in_frame(frame, error)),
-            (Some(FailedCall { error: Error::NoSpace, object: Some(Object::Elsewhere), .. }), _) => None,
+            (Some(FailedCall { error: Error::NoSpace, object: Some(FailedOn::Elsewhere), .. }), _) => None,
             (Some(FailedCall { error, object: Some(object), creates }), _) => {
                 let Some(meaning) = meaning_for_object(object, error, creates, program) else {
                     return self.possible_shortage(message, program);
@@ -162,7 +162,7 @@ impl Matcher {
             return None;
         }
         let (program, glob) = match self.calls.mentioned(message) {
-            Some(Object::Folder) => (author, None),
+            Some(FailedOn::Folder) => (author, None),
             Some(object) => owner_of(object, author),
             None if self.shared_memory.is_match(message) => (author, None),
             None => return None,
@@ -206,15 +206,15 @@ fn meaning_in_frame(frame: &Frame, error: Error) -> Meaning {
 }
 
 /// What an error on an object means. `author` is the program that printed the message.
-fn meaning_for_object(object: Object, error: Error, creates: bool, author: Program) -> Option<Meaning> {
+fn meaning_for_object(object: FailedOn, error: Error, creates: bool, author: Program) -> Option<Meaning> {
     let cause = match (&object, error) {
-        (Object::Elsewhere, _) => return None,
-        (Object::SharedMemory, Error::NoSpace) => Cause::LikelyOutOfRoom,
+        (FailedOn::Elsewhere, _) => return None,
+        (FailedOn::SharedMemory, Error::NoSpace) => Cause::LikelyOutOfRoom,
         (_, Error::NoSpace) => Cause::OutOfRoom,
-        (_, Error::Unusable) | (Object::Folder, Error::Missing) => Cause::NoShm,
-        (Object::File(_), Error::Link) => Cause::OtherError(error),
+        (_, Error::Unusable) | (FailedOn::Folder, Error::Missing) => Cause::NoShm,
+        (FailedOn::File(_), Error::Link) => Cause::OtherError(error),
         // An ordinary file's other errors are the same in any folder.
-        (Object::File(_), _) => return None,
+        (FailedOn::File(_), _) => return None,
         (_, Error::Missing) if creates => Cause::NoShm,
         (_, Error::Missing) => Cause::Removed,
         (_, other) => Cause::OtherError(other),
@@ -225,11 +225,11 @@ fn meaning_for_object(object: Object, error: Error, creates: bool, author: Progr
 
 /// The program whose remedy applies to an object, and the glob that would list an ordinary file. The object counts
 /// for more than the message's author, since anybody can copy a file whose name is like NCCL's.
-fn owner_of(object: Object, author: Program) -> (Program, Option<String>) {
+fn owner_of(object: FailedOn, author: Program) -> (Program, Option<String>) {
     match object {
-        Object::Semaphore => (programs::SEMAPHORE, None),
-        Object::Folder => (programs::FILE_WRITER, None),
-        Object::File(path) => {
+        FailedOn::Semaphore => (programs::SEMAPHORE, None),
+        FailedOn::Folder => (programs::FILE_WRITER, None),
+        FailedOn::File(path) => {
             (programs::FILE_WRITER, Some(spill::policy::name_pattern::glob_for(&path, false).to_string()))
         }
         _ if author.is_unknown() => (programs::UNKNOWN, None),

@@ -2,7 +2,7 @@
 
 /// What gets a program past a small `/dev/shm`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Need {
+pub enum Requirement {
     /// The library, with no setting.
     Preload,
     /// The library may be enough, depending on how the program makes its files.
@@ -21,24 +21,24 @@ pub struct Program {
     /// The subject of a finding's sentence.
     pub name: &'static str,
     /// What its remedy is.
-    pub need: Need,
+    pub need: Requirement,
 }
 
 const fn rescued(name: &'static str) -> Program {
-    Program { name, need: Need::Preload }
+    Program { name, need: Requirement::Preload }
 }
 
 /// A program that the library's general rules should cover, though no test shows it for all its uses.
 const fn untested(name: &'static str) -> Program {
-    Program { name, need: Need::PreloadAndMaybeListing }
+    Program { name, need: Requirement::PreloadAndMaybeListing }
 }
 
 /// An unidentified program that mentions shared memory, or dies of SIGBUS.
-pub const UNKNOWN: Program = Program { name: "a program", need: Need::PreloadAndMaybeListing };
+pub const UNKNOWN: Program = Program { name: "a program", need: Requirement::PreloadAndMaybeListing };
 /// An unidentified program that calls `/dev/shm` too small, and so must have asked for its free space.
-const CHECKS_FREE_SPACE: Program = Program { need: Need::ReportFree, ..UNKNOWN };
+const CHECKS_FREE_SPACE: Program = Program { need: Requirement::ReportFree, ..UNKNOWN };
 /// Any program whose call on an ordinary file failed.
-pub const FILE_WRITER: Program = Program { need: Need::Listing, ..UNKNOWN };
+pub const FILE_WRITER: Program = Program { need: Requirement::Listing, ..UNKNOWN };
 /// NVIDIA's collectives library.
 pub const NCCL: Program = rescued("NCCL");
 /// AMD's port of it, which prints the same messages.
@@ -50,7 +50,7 @@ pub const JOBLIB: Program = rescued("joblib");
 /// Boost's shared memory objects.
 pub const BOOST: Program = untested("Boost.Interprocess");
 /// Any program that makes a named semaphore, such as a `multiprocessing.Lock`.
-pub const SEMAPHORE: Program = Program { name: "a semaphore", need: Need::RealRoom };
+pub const SEMAPHORE: Program = Program { name: "a semaphore", need: Requirement::RealRoom };
 
 /// NCCL's other failures, as PyTorch repeats them after "Last error:".
 pub const NCCL_OTHER_FAILURES: &str = r"(Cuda|HIP) failure|\bsocket(StartConnect|PollConnect|Progress)|Call to ibv_|NET/(IB|OFI|Socket) ?:.*(error|fail)|no socket interface found";
@@ -80,7 +80,7 @@ pub const SIGNATURES: &[(Program, &str)] = &[
     (rescued("Triton"), r"backend_shm_region|shared memory (key '|pool size)|Triton inside docker"),
     (rescued("DALI"), r"Worker data receiving interrupted|nvidia_dali_|dali/core/os/shared_mem"),
     (rescued("DeepSpeed"), r"deepspeed_allreduce_buffer|exits with return code|size might be too small, if running"),
-    (Program { name: "libfabric", need: Need::ReportFree }, r"libfabric:|\bsmr_\w+\(\)"),
+    (Program { name: "libfabric", need: Requirement::ReportFree }, r"libfabric:|\bsmr_\w+\(\)"),
     (rescued("UCX"), r"UCX +(ERROR|WARN)|/ucx_shm_|to write total of \d+ bytes"),
     (
         rescued("Open MPI"),
@@ -89,7 +89,7 @@ pub const SIGNATURES: &[(Program, &str)] = &[
     (rescued("Intel MPI"), r"/Intel_MPI_|KILLED BY SIGNAL: \d"),
     (rescued("MPICH"), r"/mpich_sh|\bMPID[IU]\w*\(\d+\)|APPLICATION TERMINATED WITH THE EXIT STRING|=  +EXIT CODE:"),
     (rescued("PostgreSQL"), r#""/PostgreSQL\.\d|(server|worker) process \(PID \d+\) was terminated"#),
-    (Program { name: "Oracle", need: Need::ReportFree }, r"MEMORY_TARGET"),
+    (Program { name: "Oracle", need: Requirement::ReportFree }, r"MEMORY_TARGET"),
     (JOBLIB, r"joblib_memmapping_folder"),
     (PYTHON, r"/psm_[0-9a-f]|/pym-\d"),
     (
@@ -97,7 +97,7 @@ pub const SIGNATURES: &[(Program, &str)] = &[
         r"\.(org\.chromium|com\.google\.Chrome)\.|shared_memory_(manager|region_posix|posix)\.cc|(page|tab) crash|Renderer process",
     ),
     (untested("Java"), r"java\.lang\.InternalError"),
-    (Program { name: "torch.save", need: Need::Listing }, r"inline_container\.cc|PytorchStreamWriter"),
+    (Program { name: "torch.save", need: Requirement::Listing }, r"inline_container\.cc|PytorchStreamWriter"),
     (CHECKS_FREE_SPACE, r"/(dev|run)/shm/?($|[^\w/-])"),
 ];
 

@@ -2,7 +2,7 @@
 
 use super::calls::Error;
 use super::matcher::Symptom;
-use super::programs::Need;
+use super::programs::Requirement;
 use super::symptoms::Cause;
 use crate::preload::BYPASS;
 
@@ -35,13 +35,13 @@ impl Situation {
 pub fn of(seen: &Symptom, situation: Situation) -> String {
     let (room, preload_job) = (remedy_for_lack_of_room(seen, situation), situation.preload_job());
     match seen.cause {
-        Cause::BusError if seen.program.need == Need::Preload || situation.was_loaded => {
+        Cause::BusError if seen.program.need == Requirement::Preload || situation.was_loaded => {
             format!("{room}; {LIST_ORDINARY_FILES}. A mapped file that was truncated gives the same signal")
         }
         Cause::BusError => format!("{room}. A mapped file that was truncated gives the same signal"),
         Cause::PinningFailed => format!("{room}; if it still fails, run `shmspill doctor` there to test pinning"),
         Cause::Unexplained if seen.program.is_nccl() => format!("{room}; NCCL_DEBUG=WARN makes NCCL name the cause"),
-        Cause::Unexplained if seen.program.need == Need::Listing => {
+        Cause::Unexplained if seen.program.need == Requirement::Listing => {
             format!("if the file is in /dev/shm, {room}; otherwise look for a full disk")
         }
         Cause::Unexplained => format!("{room}; if that is not it, look for a full disk or a process killed for memory"),
@@ -61,7 +61,7 @@ pub fn of(seen: &Symptom, situation: Situation) -> String {
                 .into()
         }
         // These open /dev/shm by its path, and the library redirects only shm_open and sem_open to /tmp.
-        Cause::NoShm if seen.program.is_nccl() || seen.program.need == Need::Listing => {
+        Cause::NoShm if seen.program.is_nccl() || seen.program.need == Requirement::Listing => {
             "mount a writable tmpfs of any size on /dev/shm; shmspill needs one for this too".into()
         }
         Cause::NoShm => {
@@ -80,17 +80,17 @@ pub fn of(seen: &Symptom, situation: Situation) -> String {
 fn remedy_for_lack_of_room(seen: &Symptom, situation: Situation) -> String {
     let (preload_job, preload_all) = (situation.preload_job(), situation.preload_all());
     match (seen.program.need, &seen.glob) {
-        (Need::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
+        (Requirement::RealRoom, _) => "semaphores never spill and need a little real room: remove what fills /dev/shm \
                                 (`shmspill doctor` names it), or have that spill"
             .into(),
-        (Need::Listing, Some(glob)) => format!("{preload_all}, and set SHMSPILL_NAMES='{glob}'"),
-        (Need::Listing, None) => format!("{preload_all}, and list the file in SHMSPILL_NAMES"),
-        (Need::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {LIST_ORDINARY_FILES}"),
+        (Requirement::Listing, Some(glob)) => format!("{preload_all}, and set SHMSPILL_NAMES='{glob}'"),
+        (Requirement::Listing, None) => format!("{preload_all}, and list the file in SHMSPILL_NAMES"),
+        (Requirement::ReportFree, _) => format!("set SHMSPILL_REPORT_FREE=on and {preload_job}; {LIST_ORDINARY_FILES}"),
         _ if situation.was_loaded => {
             format!("some process had the library, but perhaps not this one: {preload_all}. {BYPASS}")
         }
-        (Need::Preload, _) => preload_job.into(),
-        (Need::PreloadAndMaybeListing, _) => format!("{preload_job}; {LIST_ORDINARY_FILES}"),
+        (Requirement::Preload, _) => preload_job.into(),
+        (Requirement::PreloadAndMaybeListing, _) => format!("{preload_job}; {LIST_ORDINARY_FILES}"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::calls::Error;
 use super::matcher::Symptom;
-use super::programs::{self, Need};
+use super::programs::{self, Requirement};
 use super::remedies::{self, Situation};
 use super::symptoms::Cause;
 use crate::doctor::report::{Level, Report};
@@ -20,13 +20,15 @@ pub fn report(symptoms: &[Symptom], is_enabled: bool) -> Report {
     }
     let has = |check| report.findings.iter().any(|finding| finding.check == check);
     let proofs: Vec<_> = kept.iter().filter(|seen| seen.cause == Cause::OutOfRoom).collect();
-    let all_need = |needs: &[Need]| !was_loaded && proofs.iter().all(|seen| needs.contains(&seen.program.need));
+    let all_need = |needs: &[Requirement]| !was_loaded && proofs.iter().all(|seen| needs.contains(&seen.program.need));
     report.summary = match () {
         () if has("library-warning") => "The library was loaded, and says what it needs.",
-        () if !proofs.is_empty() && all_need(&[Need::Preload]) => {
+        () if !proofs.is_empty() && all_need(&[Requirement::Preload]) => {
             "The job ran out of room in /dev/shm, which shmspill fixes."
         }
-        () if !proofs.is_empty() && all_need(&[Need::Preload, Need::ReportFree, Need::Listing]) => {
+        () if !proofs.is_empty()
+            && all_need(&[Requirement::Preload, Requirement::ReportFree, Requirement::Listing]) =>
+        {
             "The job ran out of room in /dev/shm. It needs a setting as well as the library."
         }
         () if !proofs.is_empty() => "The job ran out of room in /dev/shm.",

@@ -99,7 +99,7 @@ impl Unnamed {
     /// The folder that holds it, with the last slash.
     fn parent(&self) -> Path {
         match self.file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
-            true => private_dir::for_files(with_slash(self.folder).bytes(), self.file_name.creator),
+            true => private_dir::for_files(with_slash(self.folder).bytes(), self.file_name.pid_or_user),
             false => with_slash(self.folder),
         }
     }
@@ -118,7 +118,7 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
     if medium != Medium::Tmpfs && !request.usage.contains(Usage::MAPPED_ONLY) {
         return Err(Unfit::Hugetlbfs);
     }
-    let (usage, creator, stamp) = match request.name.depth() {
+    let (usage, pid_or_user, stamp) = match request.name.depth() {
         0 if request.usage.contains(Usage::DIES_WITH_CREATOR) => {
             (request.usage, sys::pid(), stamp(sys::pid()).unwrap_or(0))
         }
@@ -128,7 +128,7 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
     };
     let (shm, folder) = (shm::identity(&shm::stat()?).short(), shm::identity(&folder).short());
     for _ in 0..8 {
-        let file_name = SpillFileName { usage, shm, folder, creator, stamp, id: sys::random() };
+        let file_name = SpillFileName { usage, shm, folder, pid_or_user, stamp, id: sys::random() };
         let unnamed = Unnamed { folder: path, file_name };
         let path = unnamed.parent();
         let file = make_file(&path, file_name, request.flags)?;
@@ -162,7 +162,7 @@ fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<()> {
     let anchor = anchor(&file_name);
     let make = || anchor.create(&Target::File { folder: folder.bytes(), file_name });
     if file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
-        private_dir::make_in(&private_dir::for_anchors(file_name.creator), make)
+        private_dir::make_in(&private_dir::for_anchors(file_name.pid_or_user), make)
     } else {
         make()
     }
@@ -213,14 +213,14 @@ fn remove(folder: &[u8], file_name: SpillFileName) {
     let _ = fs::unlink(Target::File { folder, file_name }.text().c_str());
     anchor(&file_name).remove();
     if file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
-        private_dir::tidy(folder, file_name.creator);
+        private_dir::tidy(folder, file_name.pid_or_user);
     }
 }
 
 /// The anchor of a spill file.
 pub fn anchor(file_name: &SpillFileName) -> Anchor {
     match file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
-        true => Anchor(text!("{}{:x}", private_dir::for_anchors(file_name.creator), file_name.id)),
+        true => Anchor(text!("{}{:x}", private_dir::for_anchors(file_name.pid_or_user), file_name.id)),
         false => Anchor(text!("/dev/shm/{}{:x}", shm::HIDDEN, file_name.id)),
     }
 }

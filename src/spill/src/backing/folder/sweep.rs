@@ -100,7 +100,7 @@ fn remove_if_garbage(folder: &[u8], file_name: SpillFileName, this_shm: u32, con
     let anchor = anchor(&file_name);
     // Only the /dev/shm that names a file can tell that its name is gone.
     let is_garbage = || {
-        file_name.usage.contains(Usage::DIES_WITH_CREATOR) && stamp(file_name.creator) != Some(file_name.stamp)
+        file_name.usage.contains(Usage::DIES_WITH_CREATOR) && stamp(file_name.pid_or_user) != Some(file_name.stamp)
             || file_name.shm == this_shm && anchor.is_nameless()
     };
     if !is_garbage() && !anchor.is_staged() {
