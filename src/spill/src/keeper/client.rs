@@ -90,7 +90,8 @@ pub fn settle() {
     });
 }
 
-fn reply(socket: &OwnedFd, timeout: Duration) -> Result<(Verb, Option<OwnedFd>)> {
+/// Waits for a keeper's answer: its verb, and the descriptor that came with it.
+pub(super) fn reply(socket: &OwnedFd, timeout: Duration) -> Result<(Verb, Option<OwnedFd>)> {
     wait_readable(socket.as_fd(), timeout)?;
     Message::receive(socket).map(|Received { message, fd, .. }| (message.verb, fd))
 }

@@ -4,9 +4,9 @@
 //! A keeper that watched for that would be too late. So the last thing that a task does is to tell the keeper, and
 //! to wait while that leaves. It leaves if it holds nothing, or if Slurm is about to kill it.
 
-use super::choice;
 use super::protocol::{Message, Verb};
 use super::wait::wait_readable;
+use super::{choice, client};
 use crate::sys::text::number;
 use crate::{Result, sys};
 use core::ffi::CStr;
@@ -43,9 +43,8 @@ extern "C" fn tell_keeper_at_exit() {
 fn send_exiting(socket: &OwnedFd) -> Result<()> {
     let keeper = sys::peer(socket)?.and_then(|peer| sys::open_process(peer.pid));
     Message { verb: Verb::Exiting, id: 0 }.send(socket, None)?;
-    wait_readable(socket.as_fd(), TIMEOUT)?;
     // A keeper that stays only hangs up.
-    Message::receive(socket)?;
+    client::reply(socket, TIMEOUT)?;
     // Slurm still finds a process for a moment after its sockets have closed.
     wait_readable(keeper.as_ref().unwrap_or(socket).as_fd(), TIMEOUT)
 }
