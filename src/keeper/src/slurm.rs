@@ -1,7 +1,7 @@
 //! Telling whether a Slurm step has no process left that needs the keeper. See `keeper/step_end.rs`.
 
+use crate::processes::{self, ProcessState};
 use alloc::collections::BTreeMap;
-use spill::keeper::NAME;
 use spill::sys;
 use spill::sys::text::{Text, contains, number, split_once};
 
@@ -33,7 +33,9 @@ impl Step {
 
     fn may_need_keeper(&self, pid: u32) -> bool {
         sys::name_and_start(pid).is_none_or(|(name, start)| {
-            self.exiting.get(&pid) != Some(&start) && ![NAME.to_bytes(), b"slurmstepd"].contains(&name.bytes())
+            self.exiting.get(&pid) != Some(&start)
+                && name.bytes() != b"slurmstepd"
+                && processes::state(pid) != Ok(ProcessState::Irrelevant)
         })
     }
 }
