@@ -167,7 +167,7 @@ pub fn find(number: i32) -> Option<Descriptor> {
 }
 
 /// Every record that is `wanted`.
-pub fn select(wanted: impl Fn(&Record) -> bool + Copy) -> impl Iterator<Item = (Descriptor, &'static Record)> {
+pub fn select(wanted: impl Fn(&Record) -> bool) -> impl Iterator<Item = (Descriptor, &'static Record)> {
     RECORDS.select(wanted)
 }
 

@@ -84,26 +84,17 @@ impl<T: Default> DescriptorTable<T> {
         self.place(fd.number() as usize).inspect(|Place(is_in, _)| is_in.store(false, SeqCst));
     }
 
-    /// The descriptors that are in the table and whose values are `wanted`, in order. Each move asks, and a program
-    /// may have many thousands, so a leaf is searched in one tight loop.
-    pub fn select(&self, wanted: impl Fn(&T) -> bool + Copy) -> impl Iterator<Item = (Descriptor, &T)> {
-        let (end, mut at) = (self.end.load(SeqCst), 0);
-        core::iter::from_fn(move || {
-            while at < end {
-                let leaf = if at < WIDTH { Some(&self.first) } else { self.leaf_in_tree(at) };
-                let (first, next) = (at - at % WIDTH, at - at % WIDTH + WIDTH);
-                let rest = leaf.map_or(&[][..], |leaf| &leaf[at - first..end.min(next) - first]);
-                match rest.iter().position(|Place(is_in, value)| is_in.load(SeqCst) && wanted(value)) {
-                    Some(found) => {
-                        at += found + 1;
-                        // SAFETY: `insert` was given this number.
-                        return Some((unsafe { Descriptor::new((at - 1) as i32) }, &rest[found].1));
-                    }
-                    None => at = next,
-                }
-            }
-            None
-        })
+    /// The descriptors that are in the table and whose values are `wanted`, in order.
+    pub fn select(&self, wanted: impl Fn(&T) -> bool) -> impl Iterator<Item = (Descriptor, &T)> {
+        let end = self.end.load(SeqCst);
+        let leaf_at = |start| if start == 0 { Some(&self.first) } else { self.leaf_in_tree(start) };
+        (0..end)
+            .step_by(WIDTH)
+            .filter_map(move |start| Some((start..end).zip(leaf_at(start)?)))
+            .flatten()
+            .filter(move |(_, Place(is_in, value))| is_in.load(SeqCst) && wanted(value))
+            // SAFETY: `insert` was given this number.
+            .map(|(number, Place(_, value))| (unsafe { Descriptor::new(number as i32) }, value))
     }
 }
 
