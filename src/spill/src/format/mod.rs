@@ -10,7 +10,8 @@ mod target;
 mod tests;
 mod usage;
 
+pub use crate::sys::text::without_deleted;
 pub use hash::Hash;
-pub use names::{KeeperId, MemfdId, MemfdName, SpillFileName, Spilled, inode_number, without_deleted};
+pub use names::{KeeperId, MemfdId, MemfdName, SpillFileName, Spilled, inode_number};
 pub use target::Target;
 pub use usage::Usage;

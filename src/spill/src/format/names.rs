@@ -1,7 +1,7 @@
 //! The names of keepers, memfds and spill files.
 
 use super::Usage;
-use crate::sys::text::{Text, number, split_once, split_path, text};
+use crate::sys::text::{Text, number, split_once, split_path, text, without_deleted};
 use core::fmt::{self, Display, Formatter};
 
 pub(super) const VERSION: &str = "1-";
@@ -161,9 +161,4 @@ impl Spilled {
 /// The inode number that programs are shown for the segment with this id. A tmpfs never counts that far.
 pub fn inode_number(id: u64) -> u64 {
     1 << 62 | id >> 2
-}
-
-/// Drops the mark that the kernel adds to the path of an unlinked file.
-pub fn without_deleted(path: &[u8]) -> &[u8] {
-    path.strip_suffix(b" (deleted)").unwrap_or(path)
 }

@@ -48,8 +48,7 @@ pub fn mapped_code(visit: &mut dyn FnMut(Range<usize>, &[u8])) -> Result<()> {
                 split_once(range, b'-').map(|(from, to)| (address(from), address(to)))
             && let Some(path_at) = rest.iter().position(|&byte| byte == b'/')
         {
-            let path = &rest[path_at..];
-            visit(start..end, path.strip_suffix(b" (deleted)").unwrap_or(path));
+            visit(start..end, super::text::without_deleted(&rest[path_at..]));
         }
     })
 }

@@ -45,3 +45,8 @@ impl Display for Why {
         })
     }
 }
+
+/// Drops the mark that the kernel adds to the path of an unlinked file.
+pub fn without_deleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
