@@ -5,11 +5,16 @@ use rustix::fd::OwnedFd;
 use spill::Result;
 
 /// An epoll instance.
-pub(crate) struct Events(pub OwnedFd);
+pub(crate) struct Events(OwnedFd);
 
 impl Events {
     pub(crate) fn new() -> Result<Self> {
         epoll::create(epoll::CreateFlags::CLOEXEC).map(Self)
+    }
+
+    /// The descriptor to wait on.
+    pub(crate) fn fd(&self) -> &OwnedFd {
+        &self.0
     }
 
     /// Wakes the keeper with `source` whenever `fd` can be read, until `fd` is closed.

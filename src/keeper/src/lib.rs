@@ -157,7 +157,7 @@ impl Keeper {
     /// Sleeps until something happens, and handles it.
     fn wait(&mut self, timeout: Option<Duration>) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); 64];
-        match epoll::wait(&self.store.events().0, &mut space, timeout.map(timespec).as_ref()) {
+        match epoll::wait(self.store.events().fd(), &mut space, timeout.map(timespec).as_ref()) {
             Ok((events, _)) => events.iter().for_each(|event| self.handle(Source::from(event.data.u64()))),
             Err(Errno::INTR) => {}
             Err(errno) => return Err(errno),

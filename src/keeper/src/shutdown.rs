@@ -29,7 +29,7 @@ pub(crate) struct Shutdown {
 impl Shutdown {
     pub(crate) fn new(events: &Events) -> Result<Self> {
         let signals = Termination::open()?;
-        events.listen(&signals.0, Source::Termination)?;
+        events.listen(signals.fd(), Source::Termination)?;
         Ok(Self { signals, senders: Vec::new(), last_user: None, was_empty: false, next_check: Duration::ZERO })
     }
 

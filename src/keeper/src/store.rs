@@ -270,5 +270,5 @@ fn allocated(reference: &OwnedFd) -> u64 {
 
 /// Relative to the working directory.
 fn anchor(id: u64) -> Anchor {
-    Anchor(text!("{id:x}"))
+    Anchor::at(text!("{id:x}"))
 }

@@ -49,7 +49,7 @@ impl Watcher {
     }
 
     pub(crate) fn watch(&self, anchor: &Anchor) -> Result<i32> {
-        inotify::add_watch(&self.inotify, anchor.0.c_str(), WATCH)
+        inotify::add_watch(&self.inotify, anchor.path(), WATCH)
     }
 
     pub(crate) fn unwatch(&self, watch: i32) {

@@ -47,7 +47,7 @@ pub fn clean(is_dry_run: bool) -> Result<Cleaning, CleaningFailure> {
     let lock = shm::Lock::take().map_err(|errno| problem("lock", shm::PATH.to_bytes(), errno))?;
     for (path, link) in links {
         // In a dry run, the files found above are still there.
-        if dead.contains(link.text.bytes()) || backing::has_lost_memory(&link) {
+        if dead.contains(link.text().bytes()) || backing::has_lost_memory(&link) {
             if !is_dry_run {
                 let removed = shm::locate(PathAt::new(&path)).map_or(Ok(()), |name| link.remove_dead(name, &lock));
                 removed.map_err(|errno| problem("remove", path.to_bytes(), errno))?;

@@ -87,7 +87,7 @@ pub fn named_segments() -> Vec<NamedSegment> {
             medium: keeper.map(|_| Medium::Memfd).or_else(folder_medium),
             file: reference.and_then(|reference| fs::fstat(reference).ok()),
             user: link.owner,
-            location: keeper.map_or(link.text, |keeper| KeeperDir(keeper).path()).bytes().to_vec(),
+            location: keeper.map_or(link.text().clone(), |keeper| KeeperDir(keeper).path()).bytes().to_vec(),
         }
     };
     links().into_iter().map(describe).collect()

@@ -9,7 +9,7 @@ use spill::sys::Peer;
 use spill::sys::kernel::system_call;
 
 /// A descriptor that can be read when a SIGTERM has come.
-pub struct Termination(pub OwnedFd);
+pub struct Termination(OwnedFd);
 
 impl Termination {
     /// Opens it. A SIGTERM that is already pending counts.
@@ -19,6 +19,11 @@ impl Termination {
         let fd = unsafe { system_call!(SYS_signalfd4, -1isize, &raw const mask, 8, flags) }? as c_int;
         // SAFETY: it is new, and ours.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// The descriptor to wait on.
+    pub fn fd(&self) -> &OwnedFd {
+        &self.0
     }
 
     /// Takes one signal, and says who sent it.

@@ -10,12 +10,22 @@ use rustix::fs::{self, Stat};
 #[derive(Clone, Copy, Debug)]
 pub struct Growth {
     /// The first byte.
-    pub start: u64,
-    /// One past the last byte.
-    pub end: u64,
+    start: u64,
+    /// One past the last byte. It is never below `start`.
+    end: u64,
 }
 
 impl Growth {
+    /// The bytes from `start` up to `end`. There are none if `end` is the lower.
+    pub fn new(start: u64, end: u64) -> Self {
+        Self { start: start.min(end), end }
+    }
+
+    /// One past the last byte.
+    pub fn end(self) -> u64 {
+        self.end
+    }
+
     /// Allocates the range in a spilled segment. ENOSPC if the medium is too small, ENOMEM if the memory is.
     pub fn allocate(self, fd: BorrowedFd, file: &Stat, medium: Medium) -> Result<()> {
         if !self.fits(fd, file, medium)? {

@@ -73,7 +73,7 @@ fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> 
         // Nothing is truncated until the file is known to be the right one.
         let is_reference = flags.contains(OFlags::TRUNC);
         let first_flags = if is_reference { OFlags::PATH | OFlags::CLOEXEC } else { access_flags(flags) };
-        if let Ok(fd) = fs::open(link.text.c_str(), first_flags, Mode::empty())
+        if let Ok(fd) = fs::open(link.text().c_str(), first_flags, Mode::empty())
             && let Some(usage) = verify(link, memfd, &fd, None)
         {
             return Ok(Some(Verified { fd, is_reference, usage, keepers_user: Some(link.owner) }));

@@ -119,7 +119,7 @@ impl PathCall<'_> {
             }
             let act = |path: &CStr| Some((self.on_file)(path).inspect(|_| self.give_names_to_owner(PathAt::new(path))));
             match (backing::attach(&link, OFlags::PATH), link.target()) {
-                (Ok(Attach::Opened(_)), Target::File { .. }) if !sys::has_proc() => return act(link.text.c_str()),
+                (Ok(Attach::Opened(_)), Target::File { .. }) if !sys::has_proc() => return act(link.text().c_str()),
                 (Ok(Attach::Opened(reference)), _) => return act(sys::proc_path(reference.as_fd()).c_str()),
                 _ if link.is_at(name) => break,
                 _ => {}

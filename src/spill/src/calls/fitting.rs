@@ -62,10 +62,10 @@ pub fn find_room_elsewhere(file: &ShmFile, need: Need) -> Placed {
 pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<()> {
     if let Placed::Stayed(refusal, fit) = find_room(file, need, set_size)? {
         if file.is_in_dev_shm() {
-            sparse::add(file, need.growth.end);
+            sparse::add(file, need.growth.end());
         }
         if fit == Fit::No && refusal != Refusal::Outdated {
-            no_room::could_not_move(file, need.growth.end, refusal);
+            no_room::could_not_move(file, need.growth.end(), refusal);
         }
     }
     Ok(())
@@ -88,7 +88,7 @@ fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
     let moved = match relocation::decide(settings::get(), case) {
         Verdict::Stay(why) => Err(Refusal::Stays(why)),
         // The program's call is about to fail for another reason, so room is not what it lacks.
-        Verdict::Move if is_forbidden(file.fd, need.growth.end) => Err(Refusal::Outdated),
+        Verdict::Move if is_forbidden(file.fd, need.growth.end()) => Err(Refusal::Outdated),
         Verdict::Move => moving::relocate(file, need, fit == Fit::No),
     };
     moved.map_or_else(|refusal| Placed::Stayed(refusal, fit), |()| Placed::Moved)

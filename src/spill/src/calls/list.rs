@@ -1,4 +1,4 @@
-//! NameMatch a folder of `/dev/shm`: spilled names are regular files, and our own entries are left out.
+//! Listing a folder of `/dev/shm`: spilled names are regular files, and our own entries are left out.
 
 use super::resolving;
 use crate::Errno;

@@ -72,10 +72,8 @@ fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
         // Of an ordinary file, the program may mean to use only the part that it maps.
         let (size, offset) = (file.stat.st_size as u64, mapping.offset as u64);
         let growth = match file.kind() {
-            Kind::Ordinary => {
-                Growth { start: offset.min(size), end: offset.saturating_add(mapping.len as u64).min(size) }
-            }
-            _ => Growth { start: 0, end: size },
+            Kind::Ordinary => Growth::new(offset, offset.saturating_add(mapping.len as u64).min(size)),
+            _ => Growth::new(0, size),
         };
         let _ = fitting::find_room_for_holes(&file, Need { growth, allocates: false }, &|| Ok(()));
     }

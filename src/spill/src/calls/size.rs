@@ -37,7 +37,7 @@ pub fn truncate(fd: Descriptor, len: i64, native: Native) -> Result<()> {
 #[inline(never)]
 fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     let Some(file) = examine(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
-    let growth = Growth { start: 0, end };
+    let growth = Growth::new(0, end);
     // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later SIGBUS
     // into an error now, and lets the segment have huge pages. On hugetlbfs, no page may be left for later.
     if file.is_about_to_be_filled() || matches!(medium(&file), Some(Medium::Hugetlbfs { .. })) {
@@ -56,8 +56,8 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
 #[inline(never)]
 pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native) -> Result<()> {
     if let Some(end) = offset.checked_add(len).filter(|_| mode & !libc::FALLOC_FL_KEEP_SIZE == 0 && offset >= 0 && len > 0)
-        && let growth = (Growth { start: offset as u64, end: end as u64 })
-        && (growth.end >= LARGE_SIZE || descriptors::get(fd).is_some())
+        && let growth = Growth::new(offset as u64, end as u64)
+        && (growth.end() >= LARGE_SIZE || descriptors::get(fd).is_some())
         && let Some(file) = examine(fd)
         // Within the file's size, keeping that size makes no difference.
         && (mode == 0 || end <= file.stat.st_size)
@@ -107,7 +107,7 @@ impl Allocation<'_> {
         for _ in 0..MAX_MOVES {
             match self.attempt(&file) {
                 Attempt::Done(result) => return result,
-                _ if is_forbidden(fd, self.growth.end) => break,
+                _ if is_forbidden(fd, self.growth.end()) => break,
                 Attempt::NoRoom(refusal) => return self.fail(&file, refusal),
                 Attempt::Moved => {}
             }
@@ -118,7 +118,7 @@ impl Allocation<'_> {
     }
 
     fn attempt(&self, file: &ShmFile) -> Attempt {
-        let (fd, end, need) = (file.fd, self.growth.end, Need { growth: self.growth, allocates: true });
+        let (fd, end, need) = (file.fd, self.growth.end(), Need { growth: self.growth, allocates: true });
         // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
         let set_size = || pass(fd, || sys::allocate(fd.as_fd(), end - 1, end));
         let mut refusal = None;
@@ -146,7 +146,7 @@ impl Allocation<'_> {
     }
 
     fn fail(&self, file: &ShmFile, refusal: Refusal) -> Result<()> {
-        no_room::could_not_move(file, self.growth.end, refusal);
+        no_room::could_not_move(file, self.growth.end(), refusal);
         // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
         let may_stay_sparse = !self.is_required
             && file.is_in_dev_shm()
@@ -159,7 +159,7 @@ impl Allocation<'_> {
         pass(file.fd, || {
             let allocated = match medium(file) {
                 None => self.growth.allocate_unchecked(file.fd.as_fd(), &file.stat),
-                Some(medium) if medium != Medium::Memfd || self.growth.end > SMALL => {
+                Some(medium) if medium != Medium::Memfd || self.growth.end() > SMALL => {
                     self.growth.allocate(file.fd.as_fd(), &file.stat, medium)
                 }
                 _ => return (self.native)(),

@@ -127,7 +127,7 @@ pub(super) fn of_spilled<A: Answer>(name: InShm) -> Option<A> {
             }
             Attach::MemoryLost => Err(Errno::NOENT),
         };
-        match A::ask(PathAt::new(link.text.c_str()), AtFlags::empty()).or_else(ask_keeper) {
+        match A::ask(PathAt::new(link.text().c_str()), AtFlags::empty()).or_else(ask_keeper) {
             Ok(mut answer) if link.naming.names > 0 => {
                 answer.show_in_shm(link.target().id(), link.naming);
                 return Some(answer);

@@ -52,7 +52,7 @@ impl KeeperDir {
 
     /// The anchor of one of the keeper's segments.
     pub fn anchor(self, id: u64) -> Anchor {
-        Anchor(text!("/dev/shm/{}{}/{id:x}", shm::HIDDEN, self.0))
+        Anchor::at(text!("/dev/shm/{}{}/{id:x}", shm::HIDDEN, self.0))
     }
 
     /// Whether the keeper has let that segment go.

@@ -14,7 +14,7 @@ const PIECE: u64 = 4 << 20;
 /// The size that the new file starts with. If the program's call only sets a size, the file has that from the
 /// start, so that nobody finds it empty under its name.
 fn first_size(old: &Stat, need: Need) -> u64 {
-    if need.allocates { old.st_size as u64 } else { need.growth.end.max(old.st_size as u64) }
+    if need.allocates { old.st_size as u64 } else { need.growth.end().max(old.st_size as u64) }
 }
 
 /// Does all that needs no lease: checks the memory limit, and gives the new file its size and group.

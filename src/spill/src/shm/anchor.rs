@@ -7,6 +7,7 @@ use super::locate::InShm;
 use crate::format::Target;
 use crate::sys::text::Path;
 use crate::{Errno, Result, sys};
+use core::ffi::CStr;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, RenameFlags, Stat};
 
 /// What an anchor knows better than the file behind it does.
@@ -41,9 +42,19 @@ pub enum Exchange {
 }
 
 /// An anchor's path.
-pub struct Anchor(pub Path);
+pub struct Anchor(Path);
 
 impl Anchor {
+    /// The anchor at this path. It need not exist.
+    pub fn at(path: Path) -> Self {
+        Self(path)
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &CStr {
+        self.0.c_str()
+    }
+
     /// Makes the anchor, with no name yet.
     pub fn create(&self, target: &Target) -> Result<()> {
         fs::symlink(target.text().c_str(), self.0.c_str())

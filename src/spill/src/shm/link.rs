@@ -13,8 +13,8 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 /// One of our links, as it was at one moment.
 #[derive(Clone)]
 pub struct Link {
-    /// Where it points.
-    pub text: Path,
+    /// It always parses as a [`Target`].
+    text: Path,
     /// The user who made it.
     pub owner: u32,
     /// It shows no names if the anchor is gone.
@@ -71,6 +71,11 @@ impl Link {
     #[inline(never)]
     pub fn locate(name: PathAt) -> Option<InShm> {
         sys::with_link_text(name.at, name.path, |text| Target::parse(text).map(drop)).and_then(|()| locate(name))
+    }
+
+    /// Where it points.
+    pub fn text(&self) -> &Path {
+        &self.text
     }
 
     /// Its text, parsed.

@@ -12,6 +12,13 @@ use rustix::fs::{self, CWD, Stat};
 /// An open file that is in `/dev/shm` or has spilled from it. Only [`identify_file`] can make one.
 #[derive(Clone)]
 pub struct ShmFile {
+    findings: Findings,
+    record: Option<&'static Record>,
+}
+
+/// What a [`ShmFile`] was found to be. It can be read through one, and not changed.
+#[derive(Clone, Copy)]
+pub struct Findings {
     /// The program's descriptor.
     pub fd: Descriptor,
     /// The file when it was looked at.
@@ -20,7 +27,14 @@ pub struct ShmFile {
     pub facts: Facts,
     /// What may be assumed of the file.
     pub usage: Usage,
-    record: Option<&'static Record>,
+}
+
+impl core::ops::Deref for ShmFile {
+    type Target = Findings;
+
+    fn deref(&self) -> &Findings {
+        &self.findings
+    }
 }
 
 /// Finds out whether a descriptor is one of ours. Its record is proof, since it takes an [`InShm`] to make one.
@@ -36,7 +50,7 @@ pub fn identify_file(fd: Descriptor) -> Option<ShmFile> {
         None if !may_be_segment(&stat) => return None,
         None => spilled_by_name(fd.as_fd()).map(|spilled| (Facts::of(spilled), spilled.usage()))?,
     };
-    Some(ShmFile { fd, stat, facts, usage, record })
+    Some(ShmFile { findings: Findings { fd, stat, facts, usage }, record })
 }
 
 impl ShmFile {

@@ -171,7 +171,7 @@ fn make_anchor(folder: &Path, file_name: SpillFileName) -> Result<()> {
 /// Opens the spill file that `link` points to.
 pub fn attach(link: &Link, flags: OFlags) -> Result<OwnedFd> {
     // Nothing is truncated until the file is known to be the link owner's.
-    let file = fs::open(link.text.c_str(), (access_flags(flags) - OFlags::TRUNC) | OFlags::NOFOLLOW, Mode::empty())?;
+    let file = fs::open(link.text().c_str(), (access_flags(flags) - OFlags::TRUNC) | OFlags::NOFOLLOW, Mode::empty())?;
     match fs::fstat(&file)? {
         // It was removed, or moved to another backing, while we opened it.
         about if about.st_nlink == 0 => return Err(Errno::NOENT),
@@ -187,11 +187,11 @@ pub fn attach(link: &Link, flags: OFlags) -> Result<OwnedFd> {
 /// Removes the spill file if its last name has gone.
 pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
     let anchor = anchor(&file_name);
-    if anchor.is_staged() && lock_exclusively(&link.text).is_some() {
+    if anchor.is_staged() && lock_exclusively(link.text()).is_some() {
         anchor.unstage();
     }
     if anchor.names() == Ok(0) {
-        match fs::lstat(link.text.c_str()) {
+        match fs::lstat(link.text().c_str()) {
             Ok(file) if !link.may_lead_to(&file) => anchor.remove(),
             _ => remove(folder, file_name),
         }
@@ -220,8 +220,8 @@ fn remove(folder: &[u8], file_name: SpillFileName) {
 /// The anchor of a spill file.
 pub fn anchor(file_name: &SpillFileName) -> Anchor {
     match file_name.usage.contains(Usage::IN_PRIVATE_DIR) {
-        true => Anchor(text!("{}{:x}", private_dir::for_anchors(file_name.pid_or_user), file_name.id)),
-        false => Anchor(text!("/dev/shm/{}{:x}", shm::HIDDEN, file_name.id)),
+        true => Anchor::at(text!("{}{:x}", private_dir::for_anchors(file_name.pid_or_user), file_name.id)),
+        false => Anchor::at(text!("/dev/shm/{}{:x}", shm::HIDDEN, file_name.id)),
     }
 }
 
