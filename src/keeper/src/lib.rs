@@ -264,8 +264,7 @@ impl Keeper {
             {
                 let creator = (verb == Verb::PutUntilExit && pid != 0).then_some(pid);
                 let home = if let Verb::HoldToo(home) = verb { Some(home) } else { None };
-                let is_held =
-                    !self.is_leaving && listen(&self.store) && self.store.hold(id, memfd, creator, home).is_ok();
+                let is_held = !self.is_leaving && listen(&self.store) && self.store.hold(id, memfd, creator, home);
                 let _ = reply(is_held, None);
                 self.has_had_segment = true;
                 if is_held {

@@ -110,11 +110,12 @@ impl Store {
     }
 
     /// Takes a memfd and makes its links, all but the name. One that has its `home` with another
-    /// keeper needs no anchor.
-    pub(crate) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
-        if self.is_full() || self.table.get(id).is_some() {
-            return Err(Errno::MFILE);
-        }
+    /// keeper needs no anchor. Returns whether it has taken it.
+    pub(crate) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> bool {
+        !self.is_full() && self.table.get(id).is_none() && self.insert(id, memfd, creator, home).is_ok()
+    }
+
+    fn insert(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
         // The creator's own description would keep its `flock` alive after it has closed the file.
         let reference = self.renumber(sys::reopen(memfd, OFlags::PATH | OFlags::CLOEXEC)?)?;
         let descriptor: Text<40> = text!("/proc/{}/fd/{}", self.pid, reference.as_raw_fd());

@@ -35,7 +35,7 @@ impl Growth {
             // It refuses odd sizes.
             return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
         }
-        let _turn = memory_limit::admit(self.surely_missing(file))?;
+        let _turn = memory_limit::admit(self.surely_missing(file)).or(Err(Errno::NOMEM))?;
         self.allocate_unchecked(fd, file)
     }
 

@@ -80,15 +80,13 @@ fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> 
         }
     }
     let home = KeeperDir(memfd.keeper);
-    let ask = |keeper: KeeperDir| match client::get(keeper, memfd.id) {
-        Err(Errno::NOENT) => Ok(None),
-        got => got.and_then(|(fd, user)| {
-            let keepers_user = (keeper == home).then_some(user);
-            // Without /proc, no memfd can be verified.
-            let usage = verify(link, memfd, &fd, keepers_user)
-                .ok_or_else(|| sys::path_of(&fd).err().unwrap_or(Errno::ACCESS))?;
-            Ok(Some(Verified { fd, is_reference: true, usage, keepers_user }))
-        }),
+    let ask = |keeper: KeeperDir| {
+        let Some((fd, user)) = client::get(keeper, memfd.id)? else { return Ok(None) };
+        let keepers_user = (keeper == home).then_some(user);
+        // Without /proc, no memfd can be verified.
+        let usage =
+            verify(link, memfd, &fd, keepers_user).ok_or_else(|| sys::path_of(&fd).err().unwrap_or(Errno::ACCESS))?;
+        Ok(Some(Verified { fd, is_reference: true, usage, keepers_user }))
     };
     let mut found = ask(home);
     if matches!(found, Ok(None)) && !home.has_dropped(memfd.id) {

@@ -2,7 +2,7 @@
 
 use crate::keeper::client;
 use crate::sys::{self, Memory};
-use crate::{Errno, Result, shm};
+use crate::{Result, shm};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 
@@ -11,9 +11,12 @@ const CHECK_EVERY: u64 = 4 << 20;
 /// Memory is taken to be on its way back for as long as each pause of this length frees `CHECK_EVERY` bytes.
 const PAUSE: Duration = Duration::from_millis(25);
 
+/// An allocation would pass the memory limit.
+pub struct OverLimit;
+
 /// Refuses what would wake the OOM killer. Near the limit, processes allocate one at a time, or they
 /// would all see the same free memory: the lock, if one is returned, is to be held while allocating.
-pub(super) fn admit(bytes: u64) -> Result<Option<shm::Lock>> {
+pub(super) fn admit(bytes: u64) -> Result<Option<shm::Lock>, OverLimit> {
     static UNCHECKED: AtomicU64 = AtomicU64::new(0);
     if UNCHECKED.fetch_add(bytes.min(CHECK_EVERY), Relaxed) + bytes < CHECK_EVERY {
         return Ok(None);
@@ -23,15 +26,15 @@ pub(super) fn admit(bytes: u64) -> Result<Option<shm::Lock>> {
     if !has(bytes.saturating_mul(8).saturating_add(256 << 20)) {
         turn = shm::Lock::take().ok();
         if !has(bytes) && !comes_free(bytes) {
-            return Err(Errno::NOMEM);
+            return Err(OverLimit);
         }
     }
     UNCHECKED.store(0, Relaxed);
     Ok(turn)
 }
 
-/// Fails with ENOMEM if `bytes` could not be allocated now.
-pub fn allows(bytes: u64) -> Result<()> {
+/// Fails if `bytes` could not be allocated now.
+pub fn allows(bytes: u64) -> Result<(), OverLimit> {
     if bytes < CHECK_EVERY { Ok(()) } else { admit(bytes).map(drop) }
 }
 

@@ -64,7 +64,7 @@ pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Re
         if file.is_in_dev_shm() {
             sparse::add(file, need.growth.end());
         }
-        if fit == Fit::No && refusal != Refusal::Outdated {
+        if fit == Fit::No && !matches!(refusal, Refusal::Outdated | Refusal::CallWillFail) {
             no_room::could_not_move(file, need.growth.end(), refusal);
         }
     }
@@ -87,8 +87,7 @@ fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
     };
     let moved = match relocation::decide(settings::get(), case) {
         Verdict::Stay(why) => Err(Refusal::Stays(why)),
-        // The program's call is about to fail for another reason, so room is not what it lacks.
-        Verdict::Move if is_forbidden(file.fd, need.growth.end()) => Err(Refusal::Outdated),
+        Verdict::Move if is_forbidden(file.fd, need.growth.end()) => Err(Refusal::CallWillFail),
         Verdict::Move => moving::relocate(file, need, fit == Fit::No),
     };
     moved.map_or_else(|refusal| Placed::Stayed(refusal, fit), |()| Placed::Moved)

@@ -37,6 +37,15 @@ pub enum Outcome {
     OtherLink,
 }
 
+/// What came of following a name that may be a link.
+enum Followed {
+    Link(Outcome),
+    NotALink,
+    NoSuchName,
+    /// It could not be examined. The native call will give the program the right error.
+    Unknown,
+}
+
 /// Opens a name. Another process can change it between any two steps, and a step that notices starts again.
 #[inline(never)]
 pub fn open(name: InShm, flags: OFlags, mode: Mode, plan: CreationPlan, native: Native) -> Outcome {
@@ -67,15 +76,15 @@ impl Opening<'_> {
             return self.open_natively();
         }
         match self.follow_if_link() {
-            Ok(round) => round,
-            Err(Errno::NOENT) if self.plan.spills => match self.plan.create(self.name, self.flags, self.mode) {
+            Followed::Link(outcome) => outcome,
+            Followed::NoSuchName if self.plan.spills => match self.plan.create(self.name, self.flags, self.mode) {
                 Ok(fd) => Outcome::Done(Ok(fd)),
                 Err(failure) => {
                     self.plan.spills = failure == Failure::Name(Errno::EXIST);
                     Outcome::Again
                 }
             },
-            Err(_) => self.open_natively(),
+            _ => self.open_natively(),
         }
     }
 
@@ -90,9 +99,9 @@ impl Opening<'_> {
             Err(Errno::EXIST) if flags != self.flags => Outcome::Again,
             // It says EACCES to O_CREAT on another user's link.
             Err(errno @ (Errno::LOOP | Errno::EXIST | Errno::ACCESS)) => match self.follow_if_link() {
-                Ok(round) => round,
-                Err(Errno::NOENT | Errno::EXIST) if errno == Errno::LOOP => Outcome::Again,
-                Err(_) => Outcome::Done(Err(errno)),
+                Followed::Link(outcome) => outcome,
+                Followed::NoSuchName | Followed::NotALink if errno == Errno::LOOP => Outcome::Again,
+                _ => Outcome::Done(Err(errno)),
             },
             Err(errno @ (Errno::AGAIN | Errno::INTR)) => self.after_lease(errno),
             Err(errno) => Outcome::Done(Err(errno)),
@@ -146,14 +155,14 @@ impl Opening<'_> {
         Outcome::Done(Ok(fd))
     }
 
-    /// Fails with ENOENT if there is no such name, and with EEXIST if it is no link.
     #[inline(never)]
-    fn follow_if_link(&mut self) -> Result<Outcome> {
+    fn follow_if_link(&mut self) -> Followed {
         match &shm::classify(self.name) {
-            Ok(Found::Ours(link)) => Ok(self.follow(link)),
-            Ok(Found::OtherLink) => Ok(Outcome::OtherLink),
-            Ok(Found::OtherFile) => Err(Errno::EXIST),
-            Err(errno) => Err(*errno),
+            Ok(Found::Ours(link)) => Followed::Link(self.follow(link)),
+            Ok(Found::OtherLink) => Followed::Link(Outcome::OtherLink),
+            Ok(Found::OtherFile) => Followed::NotALink,
+            Err(Errno::NOENT) => Followed::NoSuchName,
+            Err(_) => Followed::Unknown,
         }
     }
 

@@ -124,6 +124,7 @@ impl Allocation<'_> {
         let mut refusal = None;
         match file.is_in_dev_shm().then(|| fitting::find_room(file, need, &set_size)) {
             Some(Ok(Placed::Moved | Placed::Stayed(Refusal::Outdated, _))) => return Attempt::Moved,
+            Some(Ok(Placed::Stayed(Refusal::CallWillFail, _))) => return Attempt::NoRoom(Refusal::CallWillFail),
             Some(Err(Errno::FBIG)) => return Attempt::Done(Err(Errno::FBIG)),
             // NCCL's pages need the same memory in /dev/shm, and it pins them, so swap would not help.
             Some(Ok(Placed::Stayed(Refusal::NoMemory, _))) if file.usage.contains(Usage::DIES_WITH_CREATOR) => {

@@ -52,9 +52,9 @@ impl Drop for Handover {
     }
 }
 
-/// Asks a keeper for an `O_PATH` descriptor of a memfd, and also returns the keeper's user. ENOENT is proof
+/// Asks a keeper for an `O_PATH` descriptor of a memfd, and also returns the keeper's user. `None` is proof
 /// that this keeper does not have it.
-pub fn get(keeper: KeeperDir, id: u64) -> Result<(OwnedFd, u32)> {
+pub fn get(keeper: KeeperDir, id: u64) -> Result<Option<(OwnedFd, u32)>> {
     let ask = || {
         let (socket, user) = keeper.connect()?;
         Message { verb: Verb::Get, id }.send(&socket, None)?;
@@ -68,8 +68,8 @@ pub fn get(keeper: KeeperDir, id: u64) -> Result<(OwnedFd, u32)> {
     match answer {
         _ if !is_answered => Err(Errno::TIMEDOUT),
         // The kernel drops a descriptor that does not fit in our table.
-        Ok((Verb::Done, fd, user)) => Ok((fd.ok_or(Errno::MFILE)?, user)),
-        Ok(_) | Err(Errno::CONNREFUSED) => Err(Errno::NOENT),
+        Ok((Verb::Done, fd, user)) => Ok(Some((fd.ok_or(Errno::MFILE)?, user))),
+        Ok(_) | Err(Errno::CONNREFUSED) => Ok(None),
         Err(errno) => Err(errno),
     }
 }

@@ -40,6 +40,8 @@ pub enum Refusal {
     NoBacking(Obstacle),
     /// Another thread has just moved it, or closed the descriptor.
     Outdated,
+    /// The program's call is about to fail for another reason, so room is not what it lacks.
+    CallWillFail,
 }
 
 impl Refusal {
@@ -67,6 +69,7 @@ impl Display for Refusal {
         f.write_str(match self {
             Self::Shared | Self::Outdated => "it is already shared or mapped",
             Self::NotOwn => "its descriptor was inherited, received or sent",
+            Self::CallWillFail => "the call may not make it that large",
             Self::Locked => "it is locked",
             Self::Busy | Self::Changed => "it is in use",
             Self::NoProof => "this system cannot tell who has it open",
