@@ -8,7 +8,7 @@ use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use core::ops::RangeInclusive;
 use filter::fork_tracking::ALL_DESCRIPTORS;
 use filter::{concerns, has_records};
-use libc::{aiocb, cmsghdr, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
+use libc::{aiocb, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use rustix::process::{Resource, getrlimit};
 use spill::calls::attributes::change_owner_of_open;
 use spill::calls::{Descriptor, descriptor as logic, pass_change};
@@ -131,21 +131,11 @@ unsafe fn note_request(request: *const aiocb) {
 }
 
 unsafe fn note_sending(message: *const msghdr) {
-    // SAFETY: the caller passed a message, or null. Nothing is read past the end of its control data.
+    // SAFETY: the caller passed a message, or null.
     unsafe {
         let Some(message) = message.as_ref().filter(|it| has_records() && !it.msg_control.is_null()) else {
             return;
         };
-        // musl has 32 bits for each length, and may leave the rest of the word unset.
-        let length = |word: usize| word as u32 as usize;
-        let mut rest = core::slice::from_raw_parts(message.msg_control.cast::<u8>(), length(message.msg_controllen));
-        while let Some((header, _)) = rest.split_first_chunk::<{ size_of::<cmsghdr>() }>() {
-            let header: cmsghdr = core::mem::transmute(*header);
-            let Some(data) = rest.get(size_of::<cmsghdr>()..length(header.cmsg_len)) else { return };
-            if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
-                data.as_chunks().0.iter().for_each(|&number| logic::note_sending(fd(c_int::from_ne_bytes(number))));
-            }
-            rest = rest.get(length(header.cmsg_len).next_multiple_of(8)..).unwrap_or_default();
-        }
+        spill::sys::descriptors_in(message, logic::note_sending);
     }
 }

@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null_mut;
 use filter::Errno;
 use filter::{concerns, links, path_filter};
-use libc::{AT_FDCWD, PATH_MAX};
+use libc::AT_FDCWD;
 use spill::calls::links as logic;
 
 type Path = *const c_char;
@@ -56,27 +56,11 @@ unsafe fn resolve(path: Path, out: *mut c_char, next: impl Fn(Path) -> *mut c_ch
     // We look first, since glibc before 2.33 takes 4 KiB of stack for each link, and a memfd is four links away.
     // SAFETY: the path is a C string, and `next` returns one.
     let corrected = unsafe {
-        let finish = |folder: &CStr, last: &[u8]| append(next(folder.as_ptr()), out.is_null(), last);
+        let finish =
+            |folder: &CStr, last: &[u8]| spill::sys::append_to_resolved(next(folder.as_ptr()), out.is_null(), last);
         string(path)
             .filter(|_| links::may_lead_to_ours(name(AT_FDCWD, path)))
             .and_then(|path| keeping_errno(|| logic::resolve(path, finish)))
     };
     corrected.map_or_else(|| next(path), |path| if path.is_null() { fail(Errno::NAMETOOLONG) } else { path })
-}
-
-/// Adds a last part to a resolved folder, which is on the heap or in a buffer of `PATH_MAX` bytes.
-unsafe fn append(folder: *mut c_char, is_on_heap: bool, last: &[u8]) -> *mut c_char {
-    // SAFETY: `folder` is null or a C string, and the result has room for `size` bytes.
-    unsafe {
-        let Some(len) = string(folder).map(CStr::count_bytes) else { return null_mut() };
-        let size = len + 1 + last.len() + 1;
-        let whole: *mut u8 = if is_on_heap { libc::realloc(folder.cast(), size).cast() } else { folder.cast() };
-        if whole.is_null() || !is_on_heap && size > PATH_MAX as usize {
-            return null_mut();
-        }
-        *whole.add(len) = b'/';
-        whole.add(len + 1).copy_from_nonoverlapping(last.as_ptr(), last.len());
-        *whole.add(size - 1) = 0;
-        whole.cast()
-    }
 }

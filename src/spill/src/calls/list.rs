@@ -4,19 +4,8 @@ use super::resolving;
 use crate::Errno;
 use crate::format::{Target, inode_number};
 use crate::shm::{self, PathAt, ShmFolder};
-use crate::sys::{self, Descriptor};
-use core::ffi::CStr;
+use crate::sys::{self, Descriptor, DirEntry};
 use rustix::fd::AsFd;
-
-/// `struct dirent`.
-pub trait Entry {
-    /// Its name.
-    fn name(&self) -> &CStr;
-    /// Whether it is a symbolic link.
-    fn is_link(&self) -> bool;
-    /// Makes it a regular file. `find -samefile` compares the inode number with that from `stat`.
-    fn show_as_file(&mut self, inode: u64);
-}
 
 /// To be called after `opendir`, since the program may go on to use paths from that folder.
 pub fn note_opened(folder: Descriptor) {
@@ -25,7 +14,7 @@ pub fn note_opened(folder: Descriptor) {
 
 /// Corrects an entry that `readdir` has given. Returns false if it is to be left out.
 #[inline(never)]
-pub fn show(folder: Descriptor, entry: &mut dyn Entry) -> bool {
+pub fn show(folder: Descriptor, entry: &mut DirEntry) -> bool {
     shm::locate_folder(folder.as_fd()).is_none_or(|folder| {
         resolving::note_opened_folder(folder);
         correct(folder, entry)
@@ -34,11 +23,11 @@ pub fn show(folder: Descriptor, entry: &mut dyn Entry) -> bool {
 
 /// `scandir`. In `/dev/shm`, glibc only reads the entries, so that the program's functions see corrected ones.
 /// `work` then gets a function that corrects an entry, as [`show`] does. Elsewhere it is not called.
-pub fn scan<E: Entry, T>(folder: PathAt, work: impl FnOnce(&dyn Fn(&mut E) -> bool) -> T) -> Option<T> {
+pub fn scan<T>(folder: PathAt, work: impl FnOnce(&dyn Fn(&mut DirEntry) -> bool) -> T) -> Option<T> {
     let open = || sys::open_reference(folder.at, folder.path).ok();
     shm::locate_folder(open()?.as_fd())?;
     // No descriptor stays open, since the program's functions need not return.
-    let correct = |entry: &mut E| {
+    let correct = |entry: &mut DirEntry| {
         let is_plain = !entry.is_link() && !shm::is_hidden(entry.name().to_bytes());
         is_plain || open().is_none_or(|fd| shm::locate_folder(fd.as_fd()).is_none_or(|folder| correct(folder, entry)))
     };
@@ -46,7 +35,7 @@ pub fn scan<E: Entry, T>(folder: PathAt, work: impl FnOnce(&dyn Fn(&mut E) -> bo
 }
 
 #[inline(never)]
-fn correct(folder: ShmFolder, entry: &mut dyn Entry) -> bool {
+fn correct(folder: ShmFolder, entry: &mut DirEntry) -> bool {
     let Some(name) = folder.entry(entry.name()).filter(|name| !shm::is_hidden(name.path.to_bytes())) else {
         return false;
     };
