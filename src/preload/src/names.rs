@@ -1,6 +1,6 @@
 //! `unlink`, `rename` and `link`.
 
-use crate::convert::{check, fail, filtered, name, status, string};
+use crate::convert::{check, filtered, name, status, string};
 use core::ffi::{c_char, c_int, c_uint};
 use filter::path::PathAt;
 use filter::{Errno, concerns};
@@ -12,7 +12,7 @@ type Path = *const c_char;
 hooks! {
     fn [unlink, remove](path: Path) -> c_int => |same, _| unlinking(name(AT_FDCWD, path), same);
     fn [unlinkat](at: c_int, path: Path, flags: c_int) -> c_int => |same, _| unlinking(name(at, path), same);
-    fn [shm_unlink](given: Path) -> c_int, or shm_unlink_without_librt(given)
+    fn [shm_unlink](given: Path) -> c_int, or status(|| logic::shm_unlink_without_librt(string(given).unwrap_or_default()))
         => |same, _| status(|| logic::shm_unlink(string(given).unwrap_or_default(), &|| check(same()).map(drop)));
 
     fn [rename](from: Path, to: Path) -> c_int
@@ -44,13 +44,4 @@ fn linking(from: PathAt, to: PathAt, follows: bool, native: impl Fn() -> c_int) 
     let concerns_us = concerns::name_change(from) || concerns::name_change(to);
     let (native, is_doubtful) = (|| check(native()).map(drop), |errno| follows || errno == Errno::ACCESS);
     status(|| filtered(concerns_us, is_doubtful, native, |native| logic::link(from, to, follows, native)))
-}
-
-unsafe fn shm_unlink_without_librt(given: Path) -> c_int {
-    // SAFETY: the caller passed a name.
-    let path = unsafe { string(given) }.and_then(spill::calls::open::path_of_shm_open).ok_or(Errno::NOENT);
-    match path.and_then(|path| rustix::fs::unlink(path.c_str())) {
-        Ok(()) => 0,
-        Err(errno) => fail(if errno == Errno::PERM { Errno::ACCESS } else { errno }),
-    }
 }

@@ -7,10 +7,14 @@ use core::ffi::{c_char, c_int};
 use filter::Errno;
 use filter::fork_tracking::SequenceNumber;
 use filter::{concerns, path_filter};
-use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_TRUNC, O_WRONLY, mode_t};
+use libc::{AT_FDCWD, O_CLOEXEC, O_CREAT, O_NOFOLLOW, O_TRUNC, O_WRONLY, mode_t};
 use rustix::fd::{AsFd, IntoRawFd};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use spill::calls::{Descriptor, open as logic, openat2::openat2 as open_restricted, temporary};
+use spill::calls::{
+    Descriptor, open as logic,
+    openat2::{How, openat2 as open_restricted},
+    temporary,
+};
 
 const CREAT: c_int = O_CREAT | O_WRONLY | O_TRUNC;
 
@@ -62,23 +66,6 @@ hooks! {
     fn [chdir](path: *const c_char) -> c_int
         => |same, _| on_folder(AT_FDCWD, path, || changing_directory(same));
     fn [fchdir](folder: c_int) -> c_int => |same, _| changing_directory(same);
-}
-
-/// `struct open_how`
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct How {
-    flags: u64,
-    mode: u64,
-    resolve: u64,
-}
-
-impl How {
-    /// Whatever the kernel would refuse, or is from a later one, is left to it.
-    fn is_valid(&self) -> bool {
-        let creates = self.flags as c_int & O_CREAT != 0 || self.flags as c_int & O_TMPFILE == O_TMPFILE;
-        self.flags >> 23 == 0 && self.mode <= if creates { 0o7777 } else { 0 }
-    }
 }
 
 fn changing_directory(native: impl FnOnce() -> c_int) -> c_int {

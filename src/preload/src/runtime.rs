@@ -19,20 +19,6 @@ extern "C" fn personality() -> core::ffi::c_int {
     CONTINUE_UNWIND
 }
 
-/// Where the library starts when it is run as a program, which is how a keeper starts.
-extern "C" fn run_as_program() -> ! {
-    // SAFETY: nothing else runs in this process.
-    unsafe {
-        keeper::take_over_if_asked();
-        libc::_exit(1)
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-core::arch::global_asm!(".globl _start", ".hidden _start", "_start: and rsp, -16", "call {}", sym run_as_program);
-#[cfg(target_arch = "aarch64")]
-core::arch::global_asm!(".globl _start", ".hidden _start", "_start: b {}", sym run_as_program);
-
 // `no_mangle` would export it, to every Rust library in the process.
 core::arch::global_asm!(
     ".globl rust_eh_personality",

@@ -1,6 +1,8 @@
 //! The system calls that only the keeper makes.
 
 mod closer;
+#[cfg(not(test))]
+mod entry;
 mod termination;
 
 pub use closer::Closer;

@@ -38,6 +38,12 @@ pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
     removed.or_else(|errno| StandIn::after(errno, b"", given, None)?.unlink())
 }
 
+/// What glibc's `shm_unlink` does. Before glibc 2.34 that is in librt, which the program may not have loaded.
+pub fn shm_unlink_without_librt(given: &CStr) -> Result<()> {
+    let removed = fs::unlink(shm::path_of_shm_open(given).ok_or(Errno::NOENT)?.c_str());
+    removed.map_err(|errno| if errno == Errno::PERM { Errno::ACCESS } else { errno })
+}
+
 /// `rename`. With `swaps`, the two names are exchanged.
 #[inline(never)]
 pub fn rename(from: PathAt, to: PathAt, swaps: bool, native: Native) -> Result<()> {

@@ -73,3 +73,23 @@ fn open_natively(name: PathAt, flags: OFlags, native: Native) -> Result<Descript
     }
     Ok(fd)
 }
+
+/// `struct open_how`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct How {
+    /// As for `open`.
+    pub flags: u64,
+    /// The same.
+    pub mode: u64,
+    /// The `RESOLVE_` flags.
+    pub resolve: u64,
+}
+
+impl How {
+    /// Whatever the kernel would refuse, or is from a later one, is left to it.
+    pub fn is_valid(&self) -> bool {
+        let creates = self.flags as i32 & libc::O_CREAT != 0 || self.flags as i32 & libc::O_TMPFILE == libc::O_TMPFILE;
+        self.flags >> 23 == 0 && self.mode <= if creates { 0o7777 } else { 0 }
+    }
+}
