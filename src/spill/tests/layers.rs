@@ -43,7 +43,14 @@ fn no_layer_uses_one_above_it() {
 
 #[test]
 fn no_two_files_of_a_folder_use_each_other() {
-    for (package, start) in [("spill", "super::"), ("preload", "crate::"), ("cli", "super::"), ("cli", "crate::")] {
+    for (package, start) in [
+        ("spill", "super::"),
+        ("preload", "crate::"),
+        ("filter", "super::"),
+        ("keeper", "super::"),
+        ("cli", "super::"),
+        ("cli", "crate::"),
+    ] {
         for file in files(&source_folder(package)) {
             let own_name = file.file_stem().unwrap().to_str().unwrap().to_owned();
             for other in names_after(start, &file).into_iter().filter(|other| *other != own_name) {
@@ -57,9 +64,35 @@ fn no_two_files_of_a_folder_use_each_other() {
 #[test]
 fn the_list_of_statics_is_whole() {
     let is_static = |name: &String| name.len() > 1 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-    let sources = ["spill", "preload"].into_iter().flat_map(|package| files(&source_folder(package)));
+    let sources = ["spill", "preload", "filter"].into_iter().flat_map(|package| files(&source_folder(package)));
     let declared: BTreeSet<_> = sources.flat_map(|file| names_after("static ", &file)).filter(is_static).collect();
     let page = fs::read_to_string(source_folder("spill").join("lib.rs")).unwrap();
     let cells = page.lines().filter_map(|line| line.strip_prefix("//! | ")?.split('|').next());
     assert_eq!(declared, cells.flat_map(|cell| cell.split('`')).map(String::from).filter(is_static).collect());
+}
+
+#[test]
+fn what_runs_in_every_process_is_short_and_the_filter_needs_no_engine() {
+    let sources = ["preload", "filter"].into_iter().flat_map(|package| files(&source_folder(package)));
+    let lines: usize = sources.map(|file| fs::read_to_string(file).unwrap().lines().count()).sum();
+    assert!(lines <= 3500, "{lines} lines");
+    let manifest = fs::read_to_string(source_folder("filter").with_file_name("Cargo.toml")).unwrap();
+    let dependencies = manifest.split("[dependencies]").nth(1).unwrap();
+    assert!(!dependencies.contains("spill") && !dependencies.contains("keeper"));
+}
+
+#[test]
+fn the_first_page_names_real_functions() {
+    let page = fs::read_to_string(source_folder("spill").join("lib.rs")).unwrap();
+    let named: Vec<_> = page.split("# Layers").next().unwrap().split('`').filter(|word| word.contains("::")).collect();
+    assert!(named.len() > 10);
+    for path in named {
+        let (place, function) = path.rsplit_once("::").unwrap();
+        let (package, place) = place.strip_prefix("filter::").map_or(("spill", place), |place| ("filter", place));
+        let module: PathBuf = place.split("::").filter(|part| part.starts_with(char::is_lowercase)).collect();
+        let module = source_folder(package).join(module);
+        let source = fs::read_to_string(module.with_extension("rs")).or(fs::read_to_string(module.join("mod.rs")));
+        let source = source.unwrap();
+        assert!(['(', '<'].iter().any(|next| source.contains(&format!("fn {function}{next}"))), "{path}");
+    }
 }
