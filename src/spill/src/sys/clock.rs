@@ -22,6 +22,7 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
 }
 
 /// Keeps work that may be wasted to 5% of the time.
+#[derive(Default)]
 pub struct BackOff(AtomicU64);
 
 impl BackOff {

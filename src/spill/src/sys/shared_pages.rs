@@ -27,6 +27,12 @@ pub struct SharedPages {
     rows: [OnceRef<'static, [Page; WIDTH]>; WIDTH],
 }
 
+impl Default for SharedPages {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl SharedPages {
     /// None yet.
     pub const fn new() -> Self {
