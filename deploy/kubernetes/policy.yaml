@@ -21,7 +21,7 @@ spec:
     - name: is-no-copy-of-a-static-pod
       expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
   variables:
-    - {name: image, expression: '"YOUR-REGISTRY/shmspill:0.2.0"'}
+    - {name: image, expression: '"YOUR-REGISTRY/shmspill:0.3.0"'}
     - {name: library, expression: '"/shmspill/libshmspill.so"'}
     # Each container, init container and sidecar, and where it is.
     - name: all
