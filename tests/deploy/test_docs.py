@@ -29,25 +29,30 @@ def test_the_programs_page_has_every_family():
             for glob in re.findall('"(.*?)"', listed)
         ]
 
-    def sizes_first(row):
-        return "Yes" if re.search("SIZED_FIRST|FILLED", row) else ""
-
     families = [
         (
             re.split("[:\n]", row)[0],
             globs(row, "shm_open"),
             globs(row, "open") + globs(row, "mkstemp"),
-            sizes_first(row),
+            bool(re.search("SIZED_FIRST|MAPPED_FIRST|FILLED", row)),
         )
         for row in table.split("    // ")[1:]
     ]
     page = (ROOT / "docs/programs.md").read_text().split("## Known programs")[1].split("\n## ")[0]
-    rows = [line.split("|")[1:5] for line in page.splitlines() if line.startswith("| ")][1:]
+    can_move, cannot_move = re.findall(r"\|---\|\n((?:\|.*\n)+)", page)
     assert len(families) > 10
     assert families == [
-        (program.strip(), *(re.findall("`(.*?)`", cell) for cell in names), first.strip())
-        for program, *names, first in rows
+        (program.strip(), *(re.findall("`(.*?)`", cell) for cell in names), rows is can_move)
+        for rows in (can_move, cannot_move)
+        for program, *names in (line.split("|")[1:4] for line in rows.splitlines())
     ]
+
+
+def test_the_readme_names_every_program_that_spills_although_it_fits():
+    last_table = (ROOT / "docs/programs.md").read_text().split("\n## What is tested")[0].split("|---|\n")[-1]
+    section = (ROOT / "README.md").read_text().split("## What changes for a job")[1].split("\n## ")[0]
+    programs = re.findall(r"^\| (\w+)", last_table, re.M)
+    assert programs and [program for program in programs if program not in section] == []
 
 
 @pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
@@ -57,4 +62,4 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.replace("`", "").lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
