@@ -82,7 +82,7 @@ pub static VARIABLES: [Variable; 7] = [
         name: c"SHMSPILL_MIN_FREE",
         default: "auto",
         accepts: "auto, or a size such as 512M, 1G or 1.5GiB",
-        meaning: "/dev/shm is too small when it has less than this free; auto is 1G, and the size of a host's for segments that cannot move",
+        meaning: "With less than this free, known programs' segments spill even if they fit",
         apply: |settings, value| match value.eq_ignore_ascii_case(b"auto") {
             true => Some(()),
             false => values::size(value).map(|size| settings.min_free = Some(size)),
