@@ -26,7 +26,9 @@ hooks! {
                 let peek = |child, options| event(child, |kind, whom, found| with(kind, whom, found, options));
                 let take = |child| event(Some(child), |kind, whom, own| {
                     let result = with(kind, whom, own, options | WNOHANG);
-                    found.as_mut().map(|found| *found = *own);
+                    if !found.is_null() {
+                        *found = *own;
+                    }
                     result
                 }).ok()?;
                 if logic::for_any_but_keepers(options, &peek, take)?.is_none() && !found.is_null() {
