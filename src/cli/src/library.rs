@@ -1,5 +1,6 @@
 //! Finding `libshmspill.so`: beside the command, in `/etc/ld.so.preload`, or else unpacked from inside the command.
 
+use crate::library_path::can_be_preloaded;
 use crate::output::shown;
 use crate::preload::Preload;
 use crate::raw;
@@ -15,8 +16,6 @@ use std::path::{Path, PathBuf};
 use std::{env, io, process};
 
 const NAME: &str = "libshmspill.so";
-/// Only our library exports this, whatever its file is called.
-pub const SYMBOL: &str = "shmspill_copy";
 const EMBEDDED: &[u8] = include_bytes!(env!("LIBRARY"));
 
 /// The absolute path of a library that can be preloaded.
@@ -92,11 +91,6 @@ pub fn own_path() -> io::Result<PathBuf> {
     })
 }
 
-/// Whether the file name of `path` starts as our library's does.
-pub fn has_our_name(path: &OsStr) -> bool {
-    Path::new(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"libshmspill"))
-}
-
 /// The library beside this command, where a build leaves it, or in `../lib`, where the wheel installs it. It must
 /// have the command's owner, since another user could have planted it.
 pub fn installed() -> Option<PathBuf> {
@@ -106,11 +100,6 @@ pub fn installed() -> Option<PathBuf> {
     candidates.into_iter().flatten().find(|path| {
         can_be_preloaded(path) && path.symlink_metadata().is_ok_and(|file| file.uid() == owner) && path.is_file()
     })
-}
-
-/// Whether `path` works in `LD_PRELOAD` from any folder. The loader splits at spaces and colons, and expands `$`.
-pub fn can_be_preloaded(path: &Path) -> bool {
-    path.is_absolute() && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 
 fn unpack(folder: &Path) -> Result<PathBuf> {

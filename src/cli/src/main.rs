@@ -5,6 +5,7 @@ mod clean;
 mod doctor;
 mod enable;
 mod library;
+mod library_path;
 mod mistakes;
 mod output;
 mod preload;

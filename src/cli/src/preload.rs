@@ -1,6 +1,6 @@
 //! Finding out whether this process has our library, and passing it on to a job through `LD_PRELOAD`.
 
-use crate::library::{self, has_our_name};
+use crate::library_path::{self, has_our_name};
 use crate::preload_list::{self, LIST};
 use anyhow::Result;
 use libloading::os::unix::{Library, RTLD_LAZY};
@@ -76,11 +76,11 @@ pub fn is_loaded(entry: &OsStr) -> bool {
 /// Whether `entry` is loaded in this process, and is a copy of our library.
 fn is_ours(entry: &OsStr) -> bool {
     // SAFETY: the symbol is only looked for.
-    loaded(entry).is_some_and(|it| has_our_name(entry) || unsafe { it.get::<*const u8>(library::SYMBOL) }.is_ok())
+    loaded(entry).is_some_and(|it| has_our_name(entry) || unsafe { it.get::<*const u8>(library_path::SYMBOL) }.is_ok())
 }
 
 /// Our entry as an absolute path: a relative one stops working when the job changes its folder.
 fn made_absolute(entry: &OsStr) -> Option<OsString> {
     let is_path = is_ours(entry) && entry.as_bytes().contains(&b'/');
-    path::absolute(entry).ok().filter(|path| is_path && library::can_be_preloaded(path)).map(OsString::from)
+    path::absolute(entry).ok().filter(|path| is_path && library_path::can_be_preloaded(path)).map(OsString::from)
 }

@@ -5,7 +5,7 @@ use crate::output::shown;
 use crate::preload::Preload;
 use crate::processes::{self, FileId};
 use crate::shm::{self, Liveness, NamedSegment};
-use crate::{binary, library, raw};
+use crate::{binary, library_path, raw};
 use spill::backing::Medium;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -140,5 +140,5 @@ fn is_our_library(root: &Path, path: &Path) -> bool {
     // Skip /dev: opening a spilled name would make a keeper in this container hold its memory too.
     let may_be_library =
         || !path.starts_with("/dev") && raw::stat(&file).is_some_and(|about| (about.st_size as u64) < MAX_LIBRARY);
-    library::has_our_name(path.as_os_str()) || may_be_library() && binary::exports(&file, library::SYMBOL)
+    library_path::has_our_name(path.as_os_str()) || may_be_library() && binary::exports(&file, library_path::SYMBOL)
 }

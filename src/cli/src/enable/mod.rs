@@ -6,9 +6,9 @@
 mod container;
 mod draft;
 
-use crate::library;
 use crate::output::shown;
 use crate::preload_list::{self, LIST};
+use crate::{library, library_path};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use draft::Draft;
@@ -85,7 +85,7 @@ pub fn disable(arguments: Arguments) -> Result<()> {
         })?;
         writeln!(out, "New programs no longer load {COPY}. Remove it once those that are running have ended.")?;
     }
-    for other in preload_list::entries(&new).map(OsStr::from_bytes).filter(|entry| library::has_our_name(entry)) {
+    for other in preload_list::entries(&new).map(OsStr::from_bytes).filter(|entry| library_path::has_our_name(entry)) {
         eprintln!("shmspill: {LIST} still names {}, which `enable` did not add", shown(other));
     }
     Ok(())
