@@ -8,16 +8,16 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, Stat, Statx};
 
-/// How the names start that known programs make by `open` or `mkstemp`. The engine has their exact shapes.
+/// Prefixes of the names that known programs create by `open` or `mkstemp`. The engine has the exact patterns.
 pub const KNOWN_STARTS: &str = "nccl- plasma vllm_ sglang_ mpich_ Intel_MPI_ vader_segment. \
     sm_segment. osc_ xhc_shmem acoll_coll shmem_job_ .org.chromium. .com.google.";
 
 /// From this size on, `ftruncate` and `fallocate` examine a descriptor with no record: it may have been inherited.
 pub const LARGE_SIZE: u64 = 8 << 20;
-/// The same for a shared `mmap`.
+/// From this length on, a shared `mmap` examines a descriptor with no record, for the same reason.
 pub const LARGE_MAPPING: usize = 2 << 20;
 
-/// The last `DIR` that turned out to be elsewhere. With it, such a folder is examined once and not for each link.
+/// The last `DIR` that turned out to be outside `/dev/shm`. Such a folder is then examined once, not for each link.
 static LAST_ELSEWHERE: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether an open can make a file. `O_PATH` makes the kernel ignore the other flags.
@@ -45,7 +45,7 @@ pub fn opens_link(flags: OFlags) -> bool {
     flags & (OFlags::PATH | OFlags::NOFOLLOW | OFlags::DIRECTORY) == OFlags::PATH | OFlags::NOFOLLOW
 }
 
-/// Whether a new file could be a known program's or a listed one, however the way to its folder is given.
+/// Whether a new file could be listed: its name starts as a known program's does, or `SHMSPILL_NAMES` is set.
 #[inline(never)]
 pub fn may_be_listed(given: PathAt) -> bool {
     let last = given.split().1;
@@ -67,14 +67,14 @@ pub fn is_examined_after_open(given: PathAt, flags: OFlags) -> bool {
     flags.intersects(OFlags::ACCMODE) || sys::mentions(given.path, c"/fd/")
 }
 
-/// After such a call has opened `fd`: has the path led into `/dev/shm` after all?
+/// After `open`, `fopen` or `mkstemp` has opened `fd`: has the path led into `/dev/shm` after all?
 #[inline]
 pub fn opened(given: PathAt, flags: OFlags, fd: BorrowedFd) -> bool {
     opens_link(flags) && links::may_be_ours(given) || is_examined_after_open(given, flags) && is_on_shm_device(fd, c"")
 }
 
 /// After a call has failed: may it have failed on one of our links? The kernel can follow those only for the keeper's
-/// own user and container. Paths that do not exist are common, so those count only with a reason.
+/// own user and container. ENOENT is common, so it counts only for a path that may be in `/dev/shm`.
 #[inline]
 pub fn failure(given: PathAt, errno: Errno) -> bool {
     matches!(errno, Errno::ACCESS | Errno::LOOP) || errno == Errno::NOENT && (lists_names() || may_lead_to_shm(given))
@@ -86,7 +86,7 @@ pub fn name_change(given: PathAt) -> bool {
     lists_names() || may_lead_to_shm(given)
 }
 
-/// Before a call such as `chmod`. The kernel would act on our link, or pass a read-only mount by, and report success.
+/// Before a call such as `chmod`. The kernel would change our link, or ignore that the name's mount is read-only.
 #[inline]
 pub fn file_change(given: PathAt, follows: bool) -> bool {
     match given.descriptor_number() {
@@ -125,7 +125,7 @@ impl FileInfo for Statx {
 #[inline]
 pub fn stat(given: PathAt, follows: bool, answer: Result<&impl FileInfo>) -> bool {
     match answer.map(FileInfo::diskless) {
-        // A symbolic link with a second name, as ours have; or a file with no name, as a memfd is.
+        // Our links have a second hard link (the anchor), and a memfd has none.
         Ok(Some((FileType::Symlink, 2..) | (FileType::RegularFile, 0))) => true,
         // The kernel may have followed one of our links to a spill file.
         Ok(Some((FileType::RegularFile, 1))) => follows && (has_folders() || may_lead_to_shm(given)),
@@ -140,7 +140,7 @@ pub fn may_have_spilled(file: &impl FileInfo) -> bool {
     matches!(file.diskless(), Some((FileType::RegularFile, links @ 0..=1)) if links == 0 || has_folders() || has_records())
 }
 
-/// The same for the file that a path leads to. An empty path means `at` itself.
+/// Like [`may_have_spilled`], for the file that a path leads to. An empty path means `at` itself.
 #[inline(never)]
 pub fn may_have_spilled_at(at: BorrowedFd, path: &CStr) -> bool {
     fs::statat(at, path, AtFlags::EMPTY_PATH).is_ok_and(|file| may_have_spilled(&file))

@@ -1,18 +1,18 @@
-//! New processes, which get a copy of every descriptor. None starts during a move, and each is noted.
+//! Tracks new children, since each gets a copy of every descriptor. No child starts while a file is being moved.
 
 use super::gate::{self, Gate, Ticket};
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-/// For calls that affect all descriptors at once. Every move shuts it, so there is one move at a time.
+/// The gate for calls that affect all descriptors at once. Every move shuts it, so there is one move at a time.
 pub static ALL_DESCRIPTORS: Gate<0> = Gate::new();
-/// For `system`, which may take hours. Only a move of a descriptor that survives `exec` shuts it.
+/// The gate for `system`, which may take hours. Only a move of a descriptor that survives `exec` shuts it.
 pub static SHELLS: Gate<32> = Gate::new();
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
 static LAST_CHILD: AtomicU64 = AtomicU64::new(0);
 static OWN_START: AtomicU64 = AtomicU64::new(0);
 
-/// A place in the order of this process's opens and births. Each is different, so it also names a description.
+/// Orders this process's opens and child starts. Each number is unique, so it also identifies an open file description.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SequenceNumber(u64);
 
@@ -32,12 +32,12 @@ impl SequenceNumber {
         Self(bits)
     }
 
-    /// Whether it was in an ancestor of this process.
+    /// Whether the number was taken in an ancestor of this process, before the `fork`.
     pub fn is_inherited(self) -> bool {
         self.0 < OWN_START.load(SeqCst)
     }
 
-    /// Whether a child has been started since.
+    /// Whether a child has been started since the number was taken.
     pub fn has_child_since(self) -> bool {
         self.0 < LAST_CHILD.load(SeqCst)
     }
@@ -79,6 +79,6 @@ pub fn spawn<T, const N: usize>(gate: &Gate<N>, call: impl FnOnce() -> T) -> T {
 
 /// To be called before `vfork`. Returns whether the call has to be put between [`before`] and [`after`].
 pub fn prepare_vfork() -> bool {
-    // The parent has to be the first to ask.
+    // The parent has to become the owner of the records now, or else its child would.
     gate::is_own_process() && crate::has_records()
 }

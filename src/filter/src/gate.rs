@@ -1,20 +1,20 @@
-//! Keeps the program's calls and a move apart, within one process.
+//! A *gate* holds the program's calls back while another of its threads, the *mover*, moves a file out of `/dev/shm`.
 
 use crate::sys;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use core::time::Duration;
 
-/// The process that the records and gates belong to, or 0 until one is needed.
+/// The process that the descriptors' records and the gates belong to, or 0 until the first process asks.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-/// False in a child that did not pass the `fork` handlers. That of `vfork` shares its parent's memory
-/// but not its descriptors, so it must change no record.
+/// False in a child that did not run the `fork` handlers. A child of `vfork` shares its parent's memory but not its
+/// descriptors, so it must change no record.
 pub fn is_own_process() -> bool {
     let pid = sys::pid();
     OWNER.compare_exchange(0, pid, SeqCst, SeqCst).map_or_else(|owner| owner == pid, |_| true)
 }
 
-/// Whether some process has been found to own them.
+/// Whether some process has become the owner of the records and gates.
 pub fn has_owner() -> bool {
     OWNER.load(SeqCst) != 0
 }
@@ -29,7 +29,7 @@ pub(super) fn forget_owner() {
 /// A call that is cancelled or left by `longjmp` never leaves. So the gate notes the threads of up to `N` calls,
 /// and the mover can find out whether they are still there. Further calls are only counted.
 pub struct Gate<const N: usize> {
-    /// The thread that has shut it, or 0.
+    /// The thread that has shut the gate, or 0.
     mover: AtomicU32,
     /// The thread of each call that is inside, or 0.
     callers: [AtomicU32; N],
@@ -39,7 +39,7 @@ pub struct Gate<const N: usize> {
 /// How a call is noted in a gate. It has no `Drop`, since `pthread_cancel` may unwind past it.
 #[derive(Clone, Copy)]
 pub enum Ticket {
-    /// Its thread stands at this index.
+    /// Its thread's id is stored at this index of `callers`.
     Noted(usize, u32),
     /// It is only counted.
     Counted,
@@ -52,7 +52,7 @@ impl<const N: usize> Default for Gate<N> {
 }
 
 impl<const N: usize> Gate<N> {
-    /// An open one, with no call inside.
+    /// An open gate, with no call inside.
     pub const fn new() -> Self {
         Self { mover: AtomicU32::new(0), callers: [const { AtomicU32::new(0) }; N], other_calls: AtomicU32::new(0) }
     }
@@ -66,12 +66,12 @@ impl<const N: usize> Gate<N> {
         result
     }
 
-    /// Waits for as long as a move takes. Every step of that has a bound, and to go on earlier could lose a write.
+    /// Waits until no move is under way. There is no timeout, since going on earlier could lose a write.
     #[inline(never)]
     pub fn enter(&self) -> Ticket {
         loop {
             let ticket = self.take_ticket();
-            // The mover may be this thread, in a handler for a fault. In another process it does not exist.
+            // Do not wait for a mover that is this thread (in a fault handler), or that is in the parent process.
             match self.mover.load(SeqCst) {
                 mover if mover == 0 || mover == sys::thread() || !is_own_process() => return ticket,
                 _ => self.leave(ticket),
@@ -93,7 +93,7 @@ impl<const N: usize> Gate<N> {
 
     #[inline(never)]
     pub(super) fn leave(&self, ticket: Ticket) {
-        // Either may have been reset meanwhile.
+        // The gate may have been reset meanwhile, so a failure is ignored.
         let _ = match ticket {
             Ticket::Noted(at, thread) => self.callers[at].compare_exchange(thread, 0, SeqCst, SeqCst),
             Ticket::Counted => self.other_calls.fetch_update(SeqCst, SeqCst, |calls| calls.checked_sub(1)),
@@ -122,10 +122,10 @@ impl<const N: usize> Gate<N> {
         self.open();
     }
 
-    /// Waits for any other mover, and then `timeout` long for the calls that are inside. Returns whether it is shut.
+    /// Waits for any other mover, then up to `timeout` for the calls inside. Returns whether the gate is now shut.
     ///
-    /// A call cannot go on during the move if its thread has ended, or is the mover's own. `is_harmless` is asked
-    /// about any other thread.
+    /// A call is not waited for if its thread has ended, is the mover's own, or `is_harmless`, since it cannot go on
+    /// during the move.
     pub fn shut(&self, timeout: Duration, is_harmless: impl Fn(u32) -> bool) -> bool {
         let own = sys::thread();
         if self.mover.load(SeqCst) == own {

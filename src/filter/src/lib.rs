@@ -1,4 +1,4 @@
-//! Could this call concern us? This crate and `src/preload` are all that runs in a process that never uses `/dev/shm`.
+//! Could this call concern `/dev/shm`? A process that never uses it runs only this crate and `src/preload`.
 //!
 //! Each hook in `src/preload` asks one function of [`concerns`], and on a no it makes the C library's call. This crate
 //! knows nothing of the engine, `src/spill`. It uses no heap, keeps no descriptor, and prints nothing.
@@ -8,7 +8,7 @@
 //! | `sys/loader` | Finds the C library's function, at a hook's first call |
 //! | `sys/environment.rs` | Copies the `SHMSPILL_` variables at load, if any is set |
 //! | `concerns.rs`, `path_filter.rs`, `links.rs` | Judge a path by its text, and a few calls by one more `stat` |
-//! | `fork_tracking.rs`, `gate.rs` | Count the calls that start a child, in case another thread moves a file meanwhile |
+//! | `fork_tracking.rs`, `gate.rs` | Count the calls that start a child, in case another thread moves a file |
 //! | `wait.rs` | Hides keepers from a container's first process |
 //!
 //! # Calls that enter the engine from outside `/dev/shm`
@@ -22,10 +22,12 @@
 //! - `stat` and its kin, for a file with no name or a symbolic link with two, on a file system with no disk.
 //! - Where `/dev/shm` is no mount of its own: opening a file for writing on the same file system, listing a whole
 //!   tree there, and asking for its free space.
-//! - With `SHMSPILL_NAMES` or `SHMSPILL_DIR` set: making or removing any name, and `stat` on a file system with no disk.
+//! - With `SHMSPILL_NAMES` or `SHMSPILL_DIR` set: making or removing any file, and `stat` on a file system with no
+//!   disk.
 //! - At load, in a process that Slurm has started.
 //!
-//! Once a process has opened a file in `/dev/shm`, every call on a descriptor asks the engine for its record.
+//! The engine keeps a *record* of each descriptor that is opened in `/dev/shm`. Once there is one, every call on a
+//! descriptor asks the engine for its record. The first page of `src/spill` defines the other terms.
 
 #![no_std]
 #![deny(unsafe_code)]
@@ -55,7 +57,7 @@ static HAS_RECORDS: AtomicBool = AtomicBool::new(false);
 static LISTS_NAMES: AtomicBool = AtomicBool::new(false);
 static HAS_FOLDERS: AtomicBool = AtomicBool::new(false);
 
-/// Whether this process has ever opened a file in `/dev/shm`. Until then, no call on a descriptor has to wait for a move.
+/// Whether this process has ever opened a file in `/dev/shm`. Until then, no call has to wait for a move.
 #[inline]
 pub fn has_records() -> bool {
     HAS_RECORDS.load(SeqCst)
@@ -78,7 +80,7 @@ pub fn has_folders() -> bool {
     HAS_FOLDERS.load(Relaxed)
 }
 
-/// Sees whether those two are set. It is called at load, and by the engine if a hook runs before that.
+/// Notes whether `SHMSPILL_NAMES` and `SHMSPILL_DIR` are set. It runs at load, or earlier if a hook needs the settings.
 pub fn check_settings() {
     for (is_set, name) in [(&LISTS_NAMES, c"SHMSPILL_NAMES"), (&HAS_FOLDERS, c"SHMSPILL_DIR")] {
         is_set.store(!sys::variable(name).is_empty(), Relaxed);

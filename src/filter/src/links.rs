@@ -1,4 +1,4 @@
-//! Recognising our links by their text, and following users' links to them.
+//! Recognising *our links*, the symbolic links that stand for spilled files, and following users' links to them.
 
 use crate::path::PathAt;
 use crate::sys::text::{contains, split_path};
@@ -12,18 +12,18 @@ pub fn looks_like_ours(text: &[u8]) -> bool {
     text.starts_with(b"/proc/") && contains(text, b"/cwd/1-") || split_path(text).1.starts_with(b"shmspill-1-")
 }
 
-/// Whether a path ends in a symbolic link, of anybody's.
+/// Whether a path ends in a symbolic link of any kind.
 #[inline(never)]
 pub fn is_link(given: PathAt) -> bool {
     given.lstat().is_ok_and(|entry| sys::is_link(&entry))
 }
 
-/// Whether a path ends in a link that looks like ours.
+/// Whether a path ends in a link that looks like one of our links.
 pub fn may_be_ours(given: PathAt) -> bool {
     sys::with_link_text(given.at, given.path, |text| Some(looks_like_ours(text))) == Some(true)
 }
 
-/// Follows the links at the end of a path. If it comes to one that looks like ours, it shows that to `found`.
+/// Follows the links at the end of a path. If one of them looks like our links, calls `found` with its path.
 #[inline(never)]
 pub fn follow<T>(start: PathAt, found: &mut dyn FnMut(PathAt) -> Option<T>) -> Option<T> {
     if !is_link(start) {
@@ -43,7 +43,7 @@ pub fn follow<T>(start: PathAt, found: &mut dyn FnMut(PathAt) -> Option<T>) -> O
     None
 }
 
-/// Whether following a path comes to a link that looks like ours.
+/// Whether following a path reaches a link that looks like one of our links.
 #[inline]
 pub fn may_lead_to_ours(given: PathAt) -> bool {
     follow(given, &mut |_| Some(())).is_some()

@@ -6,9 +6,9 @@ use core::ffi::CStr;
 use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::fs::{self, AtFlags, CWD, Stat};
 
-/// The folder.
+/// The path of `/dev/shm`.
 pub const PATH: &CStr = c"/dev/shm";
-/// How the paths in it start.
+/// How the paths in `/dev/shm` start.
 pub const PREFIX: &[u8] = b"/dev/shm/";
 /// How the names of the library's own entries in `/dev/shm` start. The number is the format version.
 pub const HIDDEN: &str = ".shmspill-1-";
@@ -34,7 +34,7 @@ impl<'a> PathAt<'a> {
         split_path(&path[..path.len() - path.iter().rev().take_while(|&&byte| byte == b'/').count()])
     }
 
-    /// The `stat` of the folder that holds it.
+    /// The `stat` of the folder that holds the path's last part.
     pub fn folder_stat(self) -> Result<Stat> {
         sys::with_path(&[self.split().0, b"."], |folder| fs::statat(self.at, folder, AtFlags::empty()))
     }
@@ -48,7 +48,7 @@ impl<'a> PathAt<'a> {
         }
     }
 
-    /// Its own `stat`, even if it is a link.
+    /// The `stat` of the path's last part, without following a link.
     pub fn lstat(self) -> Result<Stat> {
         fs::statat(self.at, self.path, AtFlags::SYMLINK_NOFOLLOW)
     }
@@ -64,7 +64,7 @@ pub fn is_hidden(entry: &[u8]) -> bool {
 const MAX_DEPTH: usize = 256;
 static UPWARDS: [[u8; 3]; MAX_DEPTH] = [*b"/.."; MAX_DEPTH];
 
-/// How many steps up from `folder`, which is empty or ends with a slash, lead to `top`.
+/// How many `..` steps lead from `folder` to `top`, or `None` if it is not below. `folder` is empty or ends in a slash.
 ///
 /// The same `st_dev` would be no proof that it lies below `top`: in a chroot, other files have that too.
 #[inline(never)]

@@ -1,7 +1,7 @@
 //! Whether a path may lead into `/dev/shm`, judged by its text alone.
 //!
-//! Asking the kernel about each path would slow every program down. Few ever work in `/dev/shm`, open a
-//! folder there or reach it through a link, so only those that have been seen to do so pay.
+//! Asking the kernel about each path would slow every program down. Few ever `chdir` to `/dev/shm`, open a folder there
+//! or reach it through a link, so only a process that has done so has more of its paths resolved.
 
 use crate::path::{self, PathAt};
 use crate::sys;
@@ -26,14 +26,14 @@ pub fn note_opened_folder() {
     FILTER_STATE.fetch_or(HAS_OPENED_FOLDER, Relaxed);
 }
 
-/// Notes that a path has turned out to lead into `/dev/shm`. If its text did not show that, no text is trusted again.
+/// Notes that a path has led into `/dev/shm`. If its text did not show that, all later paths are resolved.
 pub fn note_found(given: PathAt) {
     if !may_lead_to_shm(given) {
         FILTER_STATE.fetch_or(USES_OTHER_PATHS, Relaxed);
     }
 }
 
-/// False for nearly every path that has nothing to do with us, without a system call.
+/// False, without a system call, for nearly every path outside `/dev/shm`.
 #[inline]
 pub fn may_lead_to_shm(given: PathAt) -> bool {
     let state = FILTER_STATE.load(Relaxed);

@@ -1,7 +1,7 @@
-//! The `wait` family, for any child.
+//! Hiding keepers from the calls of the `wait` family that wait for any child.
 //!
-//! A keeper is an orphan, so it becomes a child of the container's first process, or of a subreaper. That process
-//! would take the keeper's exit for its worker's, or wait for the keeper for ever. So there, keepers are passed over.
+//! A keeper is an orphan, so it becomes a child of the container's first process, or of a subreaper. That process would
+//! mistake the keeper's exit for its worker's, or wait for the keeper for ever. So its waits skip keepers.
 
 use crate::sys::text::{Text, number, text};
 use crate::{Errno, Result, sys};
@@ -14,7 +14,7 @@ use rustix::fs::CWD;
 /// A keeper's name in `/proc`.
 pub const KEEPER_NAME: &CStr = c"shmspill-keeper";
 
-/// Saves every other process from asking the kernel at each `wait`.
+/// Set once this process is known to be neither pid 1 nor a subreaper. It saves two system calls at each `wait`.
 static ADOPTS_NO_ORPHANS: AtomicBool = AtomicBool::new(false);
 
 /// What `waitid` has found.
@@ -45,8 +45,8 @@ pub fn adopts_orphans() -> bool {
     adopts
 }
 
-/// Waits for any child that is no keeper. `options` are those of `waitid`. `take` makes the program's call for one
-/// child without blocking, and finds nothing if another thread was faster. So does this function, under `WNOHANG`.
+/// Waits for any child that is not a keeper, with the `options` of `waitid`. `take` makes the program's call for one
+/// child without blocking, and returns `None` if another thread was faster. `Ok(None)` comes only with `WNOHANG`.
 #[inline(never)]
 pub fn for_any_but_keepers<T>(options: c_int, waitid: WaitId, take: impl Fn(u32) -> Option<T>) -> Result<Option<T>> {
     // Each round ends the call or uses up one child's event.
@@ -56,7 +56,7 @@ pub fn for_any_but_keepers<T>(options: c_int, waitid: WaitId, take: impl Fn(u32)
             None => match children() {
                 Children::OnlyKeepers if children() == Children::OnlyKeepers => return Err(Errno::CHILD),
                 _ if options & WNOHANG != 0 => return Ok(None),
-                // The kernel reaps such a process's children itself, and would wake it only when the keeper is gone too.
+                // With SIGCHLD ignored, a wait for any child would block until the keeper is gone too.
                 Children::Include(child) if sys::ignores_children() => match waitid(Some(child), options | WNOWAIT) {
                     Err(Errno::CHILD) if !has_ended(child) => waitid(None, options | WNOWAIT)?,
                     Err(Errno::CHILD) => None,
@@ -81,9 +81,9 @@ pub fn for_any_but_keepers<T>(options: c_int, waitid: WaitId, take: impl Fn(u32)
 /// This process's children, as `/proc` numbers them.
 #[derive(PartialEq)]
 enum Children {
-    /// This one is no keeper.
+    /// At least this child is not a keeper.
     Include(u32),
-    /// A list can miss a child while another is reaped, so it takes two in a row to be sure.
+    /// Only keepers were seen. `/proc` can miss a child while another is reaped, so callers ask twice.
     OnlyKeepers,
     /// `/proc` does not say.
     Unknown,
@@ -115,7 +115,7 @@ fn has_ended(pid: u32) -> bool {
     rustix::fs::stat(path.c_str()).is_err()
 }
 
-/// `/proc` may be that of an outer pid namespace.
+/// The pid under which `/proc` shows a process. It differs if `/proc` is that of an outer pid namespace.
 fn number_in_proc(pid: u32) -> u32 {
     if sys::read_link(CWD, c"/proc/self").is_ok_and(|own| number(own.bytes(), 10) == Some(sys::pid())) {
         return pid;

@@ -1,4 +1,4 @@
-//! The one way to wait for others.
+//! Sleeping, and the polling loop with which the library waits for other threads and processes.
 
 use core::time::Duration;
 use rustix::thread::Timespec;

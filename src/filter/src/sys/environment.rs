@@ -10,7 +10,7 @@ use core::sync::atomic::{
 
 static IS_SECOND_COPY: AtomicBool = AtomicBool::new(false);
 
-/// The variables that may be meant for us, each ended by a NUL, and then an empty one. Null until they are copied.
+/// A copy of the library's variables, each ended by a NUL, and then an empty string. Null until they are copied.
 static ENVIRONMENT: AtomicPtr<c_char> = AtomicPtr::new(core::ptr::null_mut());
 
 /// A list of `NAME=VALUE` strings that ends in null, as `environ` is.
@@ -20,8 +20,8 @@ unsafe extern "C" {
     static environ: VariableList;
 }
 
-/// Copies the variables that may be meant for us. `getenv` is not safe beside another thread's `setenv`, and some
-/// programs overwrite the strings. Nearly every process has none, and then nothing is allocated.
+/// Copies the variables that may be meant for the library. `getenv` races with another thread's `setenv`, and some
+/// programs overwrite the strings. Nearly every process has no such variable, and then nothing is allocated.
 ///
 /// # Safety
 /// `list` is null for `environ`, or else a list that is not freed meanwhile.
@@ -47,7 +47,7 @@ fn may_be_ours(entry: &[u8]) -> bool {
     letters.take(7).eq(*b"SHMSPIL") || entry.starts_with(b"SLURM_TASK_PID=")
 }
 
-/// The name and the value of each of those variables, as they were when the process started.
+/// The name and the value of each copied variable, as they were when the process started.
 pub fn variables() -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
     // SAFETY: the copy is a row of C strings that ends with an empty one, and it is never changed or freed.
     unsafe {
@@ -61,7 +61,7 @@ pub fn variables() -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
     }
 }
 
-/// The value of one of those variables. It is empty if that is not set.
+/// The value of a copied variable, or an empty string if it is not set.
 pub fn variable(name: &CStr) -> &'static [u8] {
     variables().find(|&(found, _)| found == name.to_bytes()).map_or(b"", |(_, value)| value)
 }
@@ -71,7 +71,7 @@ pub fn step_aside() {
     IS_SECOND_COPY.store(true, Relaxed);
 }
 
-/// Whether this copy of the library is to do nothing.
+/// Whether this copy of the library is to do nothing: it is a second copy, or the program is privileged.
 pub fn is_inert() -> bool {
     IS_SECOND_COPY.load(Relaxed) || is_privileged()
 }

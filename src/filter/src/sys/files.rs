@@ -1,4 +1,4 @@
-//! Looking at files and opening them.
+//! Examining files and opening them.
 
 use super::text::Path;
 use crate::Result;
@@ -26,7 +26,7 @@ pub fn is_diskless(file: &Stat) -> bool {
     fs::major(file.st_dev) == 0
 }
 
-/// What a path leads to. An empty one means `at` itself. It keeps the whole `stat` out of its caller's frame.
+/// Identifies the file at a path. An empty path means `at` itself. The `stat` stays out of the caller's frame.
 #[inline(never)]
 pub fn device_and_inode(at: BorrowedFd, path: &CStr) -> Result<(u64, u64)> {
     fs::statat(at, path, fs::AtFlags::EMPTY_PATH).map(|file| (file.st_dev, file.st_ino))
@@ -43,8 +43,8 @@ pub fn open_folder(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     fs::openat(at, path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Shows `read` a symbolic link's text, unless that is too long to be one of ours. It takes less
-/// stack than [`read_link`].
+/// Calls `read` with a symbolic link's text, unless that is too long for one of our links. It takes less stack than
+/// [`read_link`].
 #[inline(never)]
 pub fn with_link_text<T>(at: BorrowedFd, path: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
     let mut text = [0; 288];

@@ -47,7 +47,7 @@ pub fn with_path<T>(parts: &[&[u8]], work: impl FnOnce(&CStr) -> Result<T>) -> R
     work(long.as_ref().map_or(short.c_str(), LongPath::c_str))
 }
 
-/// Whether `part` occurs in a path. Every `open` asks, so it is glibc's fast search.
+/// Whether `part` occurs in a path. Every `open` calls this, so it uses the C library's fast `strstr`.
 #[inline]
 pub fn mentions(path: &CStr, part: &CStr) -> bool {
     // SAFETY: both are C strings.

@@ -24,7 +24,7 @@ pub fn find_in_late_libraries(name: &[u8]) -> Option<*mut c_void> {
     let (output, input) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
     let reader = Reader { input, output };
     [&b"libpthread.so.0"[..], b"librt.so.1"].into_iter().find_map(|file| {
-        // A walk that met a freed entry may have a wrong answer, but hardly the same one twice.
+        // A walk that met a freed entry may give a wrong answer, so only one that comes twice in a row is trusted.
         let mut last = None;
         let is_confirmed =
             |found: &Object| last.replace((found.base, found.dynamic)) == Some((found.base, found.dynamic));

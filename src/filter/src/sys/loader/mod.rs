@@ -36,7 +36,7 @@ struct DebugInfo {
     loader_base: usize,
 }
 
-/// Each C library has one of these, and the other is null.
+/// glibc and musl each define one of these symbols. The other is null.
 #[repr(C)]
 struct DebugSymbols {
     glibc: *const DebugInfo,
