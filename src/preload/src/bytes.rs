@@ -9,7 +9,7 @@ use spill::calls::bytes;
 
 /// A buffer, or an array of `struct iovec`.
 type Data = *mut c_void;
-/// Null means the descriptor's own.
+/// A null pointer means the descriptor's own file offset.
 type Offset = *mut u64;
 
 hooks! {
@@ -68,7 +68,7 @@ unsafe fn writing(to: c_int, len: Option<usize>, native: impl FnOnce() -> isize)
         return bytes::write(to(), len, || check(native())).unwrap_or(-1);
     }
     let written = native();
-    // It may be an inherited file of /dev/shm.
+    // The descriptor may be an inherited one of a file in /dev/shm, which has no record.
     if check(written) == Err(Errno::NOSPC) {
         bytes::explain(to(), 0);
     }

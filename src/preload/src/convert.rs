@@ -27,7 +27,7 @@ fn errno_place() -> *mut c_int {
     unsafe { libc::__errno_location() }
 }
 
-/// Turns a C result into ours.
+/// Turns a C result and errno into a `Result`.
 #[inline]
 pub fn check<T: Returned>(result: T) -> Result<T> {
     // SAFETY: glibc gives each thread a valid errno.
@@ -35,7 +35,7 @@ pub fn check<T: Returned>(result: T) -> Result<T> {
     if result == T::FAILED { Err(Errno::from_raw_os_error(errno())) } else { Ok(result) }
 }
 
-/// Fails as C does.
+/// Sets errno, and returns C's value for failure.
 pub fn fail<T: Returned>(errno: Errno) -> T {
     // SAFETY: as above.
     unsafe { *errno_place() = errno.raw_os_error() };
@@ -58,7 +58,7 @@ pub unsafe fn ask_kernel<const N: usize>(number: libc::c_long, arguments: [usize
     unsafe { filter::sys::kernel::call(number, arguments) }.map_or_else(fail, |result| result as isize)
 }
 
-/// Turns our result into C's. Success leaves errno as it was, even if a native call has failed on the way.
+/// Turns a `Result` into C's. Success leaves errno as it was, even if a C library call has failed on the way.
 #[inline]
 pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {
     keeping_errno(work).unwrap_or_else(fail)
@@ -80,7 +80,7 @@ pub unsafe fn on_folder<T: Returned>(at: c_int, path: *const c_char, call: impl 
     }
 }
 
-/// The same as [`answer`] for a function that returns 0.
+/// Like [`answer`], for a function that returns 0 on success.
 #[inline]
 pub fn status(work: impl FnOnce() -> Result<()>) -> c_int {
     answer(|| work().map(|()| 0))
@@ -135,7 +135,7 @@ pub unsafe fn borrowed<'a>(number: c_int) -> BorrowedFd<'a> {
     if number < 0 && number != libc::AT_FDCWD { rustix::fs::ABS } else { unsafe { BorrowedFd::borrow_raw(number) } }
 }
 
-/// The path of an `*at` call. A null one counts as empty: both mean `at` itself, or else fail natively.
+/// The path of an `*at` call. A null path counts as empty: both mean `at` itself, or else the C library's call fails.
 ///
 /// # Safety
 /// As for [`string`] and [`fd`].
@@ -145,7 +145,7 @@ pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> PathAt<'a> {
     unsafe { PathAt { at: borrowed(at), path: string(path).unwrap_or_default() } }
 }
 
-/// Makes a call on a descriptor. In a process that has opened a file in `/dev/shm`, it waits for any move of its file.
+/// Makes a call on a descriptor, after any move of its file has ended.
 ///
 /// # Safety
 /// As for [`fd`].
@@ -155,8 +155,8 @@ pub unsafe fn gated<T>(number: c_int, native: impl FnOnce() -> T) -> T {
     if filter::has_records() { spill::calls::pass(unsafe { fd(number) }, native) } else { native() }
 }
 
-/// Makes a call. `engine` gets the whole call if it `concerns_us`, and otherwise only its failure, if that
-/// `is_doubtful`.
+/// If the call `concerns_us`, `engine` makes it. Otherwise the C library does, and `engine` is given the error
+/// afterwards if that `is_doubtful`.
 #[inline]
 pub fn filtered<T: Copy>(
     concerns_us: bool,

@@ -74,7 +74,7 @@ hooks! {
         };
 }
 
-/// A program that expects `closefrom` from a plugin's own library gets ours, so this has to work on any kernel.
+/// A plugin that expects `closefrom` from its own library gets this hook instead, so it has to work on any kernel.
 unsafe fn close_without_libc(first: c_int) {
     let end = getrlimit(Resource::Nofile).maximum.map_or(c_int::MAX, |limit| limit as c_int);
     // SAFETY: the caller has given these descriptors up.

@@ -53,7 +53,7 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: impl
 /// `next` resolves a path into `out`, or into new memory if that is null.
 #[inline]
 unsafe fn resolve(path: Path, out: *mut c_char, next: impl Fn(Path) -> *mut c_char) -> *mut c_char {
-    // We look first, since glibc before 2.33 takes 4 KiB of stack for each link, and a memfd is four links away.
+    // Check for our links first: glibc before 2.33 takes 4 KiB of stack for each link, and a memfd is four links away.
     // SAFETY: the path is a C string, and `next` returns one.
     let corrected = unsafe {
         let finish =

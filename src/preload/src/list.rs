@@ -1,4 +1,4 @@
-//! `readdir` and `scandir`. On 64-bit systems, the `64` spellings have the same records.
+//! `readdir` and `scandir`. On 64-bit systems, the `64` spellings use the same `struct dirent`.
 
 use crate::convert::{borrowed, fd, name, on_folder};
 use core::ffi::{CStr, c_char, c_int};
@@ -46,7 +46,7 @@ unsafe fn show(stream: *mut DIR, entry: *mut dirent) -> bool {
     // SAFETY: the stream is open, and the entry has its type and a name that ends with a NUL.
     unsafe {
         let (is_link, name) = ((*entry).d_type == libc::DT_LNK, (&raw const (*entry).d_name).cast::<c_char>());
-        // Our own entries start with a dot. The length of any other name is not worth finding.
+        // Only a name that starts with a dot can be a hidden entry of the library's, so skip `strlen` for the rest.
         let name = if *name as u8 == b'.' { CStr::from_ptr(name).to_bytes() } else { b"" };
         !concerns::entry(stream.addr(), is_link, name, || borrowed(libc::dirfd(stream)))
             || logic::show(fd(libc::dirfd(stream)), &mut DirEntry::new(entry))

@@ -9,7 +9,7 @@ const MISSING: usize = 1;
 /// Before glibc 2.34 these are in libpthread or librt, which may come only with a later `dlopen`.
 const MAY_COME_LATE: [&str; 4] = ["aio_", "lio_", "sem_", "shm_"];
 
-/// The address of the definition that comes after ours. It is looked up at the first call.
+/// The address of the definition that the hook stands in front of. It is looked up at the first call.
 #[repr(transparent)]
 pub struct Next(AtomicPtr<c_void>);
 
@@ -83,7 +83,7 @@ macro_rules! call_next {
 /// ```
 ///
 /// `same()` calls the next definition of the same spelling, and `with(...)` does so with other arguments.
-/// `or FALLBACK` is only for a function that some C library lacks, since a program may find ours there and call it.
+/// `or FALLBACK` is for a function that some C library lacks. A program may find the hook there and call it.
 macro_rules! hooks {
     ($(fn [$($name:ident),+] $arguments:tt -> $result:ty $(, or $fallback:expr)?
         => |$same:pat_param, $with:pat_param| $body:expr;)+) => {

@@ -130,7 +130,7 @@ unsafe fn make_temporary(
     }
 }
 
-/// Before glibc 2.34 the real one is in librt, which the program may not have loaded.
+/// Before glibc 2.34, `shm_open` is in librt, which the program may not have loaded.
 unsafe fn shm_open_without_librt(given: *const c_char, flags: c_int, mode: mode_t) -> c_int {
     // SAFETY: the caller passed a name.
     unsafe {

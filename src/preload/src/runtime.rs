@@ -13,7 +13,7 @@ fn panic(panic: &core::panic::PanicInfo) -> ! {
     unsafe { libc::abort() }
 }
 
-/// Rust's precompiled libraries name this. Nothing of ours needs cleaning up during an unwind.
+/// Rust's precompiled libraries refer to this symbol. Nothing in this library needs cleaning up during an unwind.
 extern "C" fn personality() -> core::ffi::c_int {
     const CONTINUE_UNWIND: core::ffi::c_int = 8;
     CONTINUE_UNWIND

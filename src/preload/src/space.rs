@@ -1,4 +1,4 @@
-//! `statfs`, `statvfs` and `pathconf`. The first two need their return address, since their answer depends on who asks.
+//! `statfs`, `statvfs` and `pathconf`. The first two need their return address: their answer depends on the caller.
 
 use crate::convert::{self, check};
 use core::ffi::{c_char, c_int, c_long};

@@ -13,7 +13,7 @@ hooks! {
         => |same, _| logic::spawn(&ALL_DESCRIPTORS, same);
     fn [popen](command: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| logic::spawn(&ALL_DESCRIPTORS, same);
     fn [system](command: *const c_char) -> c_int => |same, _| logic::spawn(&SHELLS, same);
-    // It runs no handlers.
+    // `_Fork` runs no `atfork` handlers, so call them here.
     fn [_Fork]() -> pid_t, or libc::fork()
         => |same, _| {
         logic::before();
@@ -37,15 +37,15 @@ pub fn watch_forks() {
     }
 }
 
-/// The child of `vfork` returns first, and overwrites the stack. So the return address waits here, with the
-/// register that points to it meanwhile.
+/// The child of `vfork` returns first, and overwrites the stack. So the return address is saved here, with the old
+/// value of the register that points to this structure during the call.
 #[repr(C)]
 struct Saved {
     words: [AtomicUsize; 2],
     is_taken: AtomicBool,
 }
 
-/// Where to save, or null to jump straight on; and the next `vfork`.
+/// Where to save the return address (`None` to jump straight on), and the address of the next `vfork`.
 #[repr(C)]
 struct Prepared(Option<&'static Saved>, *mut c_void);
 

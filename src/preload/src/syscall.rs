@@ -1,5 +1,5 @@
-//! `syscall`, through which libuv, and so Node, asks for `statx`. Any other call jumps straight on, since
-//! one such as `clone` could not return through a frame of ours.
+//! `syscall`, through which libuv, and so Node, calls `statx`. Every other number jumps straight on to the C library,
+//! since a call such as `clone` could not return through a stack frame of this library's.
 
 use crate::next::Next;
 use core::ffi::{c_char, c_int, c_long, c_void};
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn syscall() {
     );
 }
 
-/// Every C library has it.
+/// Every C library has `syscall`, so this is never null.
 extern "C" fn next_syscall() -> *mut c_void {
     NEXT.address("syscall")
 }
