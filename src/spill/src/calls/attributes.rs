@@ -1,6 +1,7 @@
 //! Calls that act on a file by its path, such as `chmod`, `access` and `lutimes`.
 //!
-//! Left alone, some would act on our link, and the others could not follow it from another user or container.
+//! Without these hooks, some calls would act on our link instead of its file. The others would fail in another user's
+//! process or another container, where the kernel cannot follow the link.
 
 use super::{links, resolving};
 use crate::backing::{self, Attach};
@@ -53,19 +54,20 @@ impl PathCall<'_> {
 
     #[inline]
     fn dispatch(&self) -> Result<isize> {
-        let name = self.name;
+        let given = self.name;
         if self.effect == Effect::Reads {
-            return self.read(resolving::locate(name));
-        } else if name.descriptor_number().is_some() {
+            return self.read(resolving::locate(given));
+        } else if given.descriptor_number().is_some() {
             return self.change_descriptor();
         }
-        // The kernel would act on our link, or pass the name's mount by, and report success. So any path is examined.
-        match resolving::locate(name) {
+        // The kernel would change our link, or ignore that the name's mount is read-only, and report success. So the
+        // path is checked for our links even if its text does not mention /dev/shm.
+        match resolving::locate(given) {
             Some(inside) => self.change(inside),
             None if self.follows => {
-                links::follow(name, &mut |inside| Some(self.change(inside))).unwrap_or_else(self.native)
+                links::follow(given, &mut |inside| Some(self.change(inside))).unwrap_or_else(self.native)
             }
-            None => resolving::locate_link(name).map_or_else(self.native, |inside| self.change(inside)),
+            None => resolving::locate_link(given).map_or_else(self.native, |inside| self.change(inside)),
         }
     }
 
@@ -92,7 +94,8 @@ impl PathCall<'_> {
         }
     }
 
-    /// For a path such as `/proc/self/fd/3`, or an empty one.
+    /// Changes the file of a descriptor, which the program has given as a path such as `/proc/self/fd/3`, or an empty
+    /// one.
     #[inline(never)]
     fn change_descriptor(&self) -> Result<isize> {
         if resolving::is_read_only_descriptor(self.name) {

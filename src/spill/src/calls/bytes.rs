@@ -24,7 +24,8 @@ pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result
     written
 }
 
-/// `copy_file_range`, after the kernel has said EXDEV. Without the library, both files would be on one file system.
+/// Does the work of `copy_file_range` after the kernel has refused it with EXDEV because a file has spilled. Without
+/// the library, both files would be in `/dev/shm` and the call would work.
 #[inline(never)]
 pub fn copy_range(
     (from, from_offset): (Descriptor, Option<&mut u64>),
@@ -60,7 +61,7 @@ pub fn copy_range(
     pass(from, || write(to, None, copy))
 }
 
-/// Says what to set, if `fd` is one of ours and its file system is full.
+/// Prints the setting that would help, if `fd` is a file of `/dev/shm` or a spill file, and its file system is full.
 #[cold]
 #[inline(never)]
 pub(super) fn explain_if_full(fd: Descriptor) {
@@ -69,7 +70,8 @@ pub(super) fn explain_if_full(fd: Descriptor) {
     }
 }
 
-/// Says what to set after a call on `fd` has found no room. The file needs `needed` more bytes, or 0 if that is unknown.
+/// Prints the setting that would help, after a call on `fd` has found no room. `needed` is how many more bytes the file
+/// needs, or 0 if that is unknown.
 #[cold]
 #[inline(never)]
 pub fn explain(fd: Descriptor, needed: u64) {

@@ -23,7 +23,7 @@ use rustix::io::{self, FdFlags};
 pub struct CreationPlan {
     /// Whether it spills as it is made.
     pub spills: bool,
-    /// What its record will say.
+    /// What the new descriptor's record will say. See `shm/descriptors.rs`.
     pub opened: Opened,
 }
 
@@ -43,7 +43,7 @@ impl CreationPlan {
         Self { spills: false, opened: Opened { at: SequenceNumber::now(), facts, usage: Usage::empty() } }
     }
 
-    /// For one that may.
+    /// For a call that may make a file.
     #[inline(never)]
     pub fn for_new(name: InShm, created_by: CreatedBy, is_exclusive: bool) -> Self {
         let (settings, mut plan) = (settings::get(), Self::for_existing(created_by));
@@ -53,11 +53,11 @@ impl CreationPlan {
         }
         let stays = |why| debug!("{name} stays: {why}");
         let Ok(NameMatch { usage, can_move_later }) = matched.map_err(stays) else { return plan };
-        // It is left native for now only where it could move later.
+        // The file stays in /dev/shm for now only if this process could move it later.
         let can_move_later = can_move_later && sys::has_proc() && descriptors::is_own_process();
         plan.opened.usage = usage;
         plan.opened.facts |= if can_move_later { Facts::LISTED | Facts::CAN_MOVE_LATER } else { Facts::LISTED };
-        // The names of `shm_open` have a stand-in folder.
+        // No warning for `shm_open`, since its names go to the stand-in folder if /dev/shm is unusable.
         let unusable = |errno| (created_by != CreatedBy::ShmOpen).then(|| advice::unusable_shm(name, errno));
         plan.spills = room::in_shm().map_err(unusable).is_ok_and(|room| {
             placement::at_creation(settings, NameMatch { usage, can_move_later }, room).map_err(stays).is_ok()
@@ -83,7 +83,7 @@ impl CreationPlan {
     }
 }
 
-/// Turns a descriptor of a spilled file into the program's.
+/// Gives the program a descriptor of a spilled file: sets close-on-exec as it asked, and makes the record.
 pub fn give_to_program(name: InShm, fd: OwnedFd, flags: OFlags, opened: Opened) -> Result<Descriptor> {
     if !flags.contains(OFlags::CLOEXEC) {
         io::fcntl_setfd(&fd, FdFlags::empty())?;

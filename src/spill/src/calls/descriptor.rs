@@ -1,4 +1,4 @@
-//! The calls that copy, close, lock or give away a descriptor. They keep its record true.
+//! The calls that copy, close, lock or give away a descriptor. They keep its record (`shm/descriptors.rs`) up to date.
 
 use crate::Result;
 use crate::shm::descriptors::{self, Facts};
@@ -37,9 +37,9 @@ pub fn duplicate(
     if descriptors::get(fd).or_else(|| descriptors::get(onto?)).is_none() || onto == Some(fd) {
         return native();
     }
-    // This gate keeps the list of a file's descriptors still for a mover.
+    // Passing this gate ensures that a file gets no new descriptor while another thread moves it.
     ALL_DESCRIPTORS.pass(|| {
-        // A stream may own a number that was open.
+        // If the number was open, a stdio stream may be using it, and will now use the copy.
         let was_open = onto.is_some_and(|onto| rustix::io::fcntl_getfd(onto).is_ok());
         native().inspect(|&copy| match descriptors::get(fd) {
             Some(record) => record.copy_to(copy, if was_open { Facts::USED_BY_LIBC } else { Facts::empty() }),

@@ -18,7 +18,7 @@ use rustix::process::{Resource, getrlimit};
 pub enum Placed {
     /// It has moved.
     Moved,
-    /// It has stayed for this reason, and this is how it fits.
+    /// It has stayed: the reason, and whether it fits where it is.
     Stayed(Refusal, Fit),
 }
 
@@ -27,7 +27,8 @@ pub fn examine(fd: Descriptor) -> Option<ShmFile> {
     pass(fd, || shm::identify_file(fd))
 }
 
-/// Whether the native call would fail whatever the room. It then gives the right error, and raises SIGXFSZ.
+/// Whether the native call would fail however much room there is. It is then left to give the right error, or to raise
+/// SIGXFSZ.
 pub fn is_forbidden(fd: Descriptor, end: u64) -> bool {
     !sys::is_writable(fd) || getrlimit(Resource::Fsize).current.is_some_and(|limit| end > limit)
 }
@@ -39,7 +40,7 @@ pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) 
     let (room, needed) = (room_of(file), need.growth.missing(&file.stat));
     let checked = match file.is_in_dev_shm() {
         true => sparse::check_fit(file, needed, room),
-        // A folder has no reserve.
+        // No room is kept back for semaphores in a `SHMSPILL_DIR` folder.
         false => FitCheck { fit: if needed <= room.free { Fit::Yes } else { Fit::No }, is_close: false },
     };
     let placed = move_if_due(file, need, checked.fit, room);
@@ -52,13 +53,13 @@ pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) 
     Ok(placed)
 }
 
-/// For a file whose allocation has just failed with ENOSPC.
+/// Tries to move a file whose allocation has just failed with ENOSPC.
 pub fn find_room_elsewhere(file: &ShmFile, need: Need) -> Placed {
     move_if_due(file, need, Fit::No, room_of(file))
 }
 
-/// [`find_room`] for a size that stays sparse. The call goes on even if there is no room: a hole takes none yet,
-/// and may never be filled.
+/// [`find_room`] for a size that stays sparse. If there is no room, this only warns and the call goes on: a hole takes
+/// no room yet, and may never be filled.
 pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<()> {
     if let Placed::Stayed(refusal, fit) = find_room(file, need, set_size)? {
         if file.is_in_dev_shm() {

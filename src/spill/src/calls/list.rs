@@ -43,6 +43,6 @@ fn correct(folder: ShmFolder, entry: &mut DirEntry) -> bool {
     if let Some(target) = text.as_ref().ok().and_then(|text| Target::parse(text.bytes())) {
         entry.show_as_file(inode_number(target.id()));
     }
-    // A name that has been removed since the kernel listed it may have been one of ours.
+    // Leave out a name that has been removed since the kernel returned it, since it may have been one of our links.
     text.err() != Some(Errno::NOENT)
 }

@@ -1,7 +1,7 @@
 //! `mmap` and `munmap`. Allocators call these with their locks held.
 //!
-//! A mapping that is shared and writable is the last chance to move a segment, and the moment to warn of an
-//! ordinary file that has no room: the program would otherwise die of SIGBUS without a word.
+//! A mapping that is shared and writable is the last chance to move a segment. It is also the time to warn of an
+//! ordinary file that has no room, since the program would otherwise die of SIGBUS with no explanation.
 
 use super::fitting;
 use crate::backing::{Growth, huge};
@@ -15,7 +15,8 @@ use core::ops::RangeInclusive;
 use rustix::fs::CWD;
 use rustix::mm::{MapFlags, ProtFlags};
 
-/// Below this, faults cost less than the look at the file. Above the other, the program may use only a part.
+/// The lengths that get `MAP_POPULATE`. Below this range, page faults cost less than examining the file. Above it, the
+/// program may use only a part of the mapping.
 const WORTH_POPULATING: RangeInclusive<usize> = 32 << 10..=16 << 20;
 
 /// The arguments of `mmap`, but for the descriptor.
@@ -33,12 +34,13 @@ pub struct MmapArguments {
     pub offset: i64,
 }
 
-/// `mmap` of a file. `native` may get a better address and flags, which do not change what the program sees in the mapping.
+/// `mmap` of a file. `native` may get a better address and flags, which do not change what the program sees in the
+/// mapping.
 #[inline]
 pub fn map<T>(fd: Descriptor, mut mapping: MmapArguments, native: impl FnOnce(MmapArguments) -> T) -> T {
     let record = descriptors::get(fd);
     let is_writable = mapping.flags.contains(MapFlags::SHARED) && mapping.protection.contains(ProtFlags::WRITE);
-    // A segment that was weighed when it got its size need not be weighed again.
+    // A segment whose fit was checked when it got its size need not be checked again.
     let is_checked = |facts: Facts| {
         facts.contains(Facts::SPARSE) && facts.intersects(Facts::BY_SHM_OPEN | Facts::LISTED)
             || facts.contains(Facts::MEMFD)

@@ -1,4 +1,4 @@
-//! `unlink`, `rename` and `link`. The name changes natively, and a spill file has to follow it.
+//! `unlink`, `rename` and `link`. The native call changes the name, and a spill file is removed with its last name.
 
 use super::stand_in::StandIn;
 use super::{links, resolving};
@@ -19,16 +19,16 @@ pub type Native<'a> = &'a dyn Fn() -> Result<()>;
 const LEVELS: u32 = 4;
 
 #[inline]
-fn locate(name: PathAt) -> Option<InShm> {
-    resolving::locate_if(filter::lists_names(), name)
+fn locate(given: PathAt) -> Option<InShm> {
+    resolving::locate_if(filter::lists_names(), given)
 }
 
 /// `unlink` and `remove`.
 #[inline]
-pub fn unlink(name: PathAt, native: Native) -> Result<()> {
-    match locate(name) {
+pub fn unlink(given: PathAt, native: Native) -> Result<()> {
+    match locate(given) {
         Some(name) => changing(&[NameKey::of(name)], || replace(name, native)),
-        None => native().map_err(|errno| links::true_error(name, errno)),
+        None => native().map_err(|errno| links::true_error(given, errno)),
     }
 }
 
@@ -67,8 +67,9 @@ fn replace(name: InShm, native: Native) -> Result<()> {
     native().inspect(|()| link.iter().for_each(backing::release))
 }
 
-/// Whether `name` has or holds a link that the kernel would put outside `/dev/shm`, at `to`. It does so where
-/// `/dev/shm` is no mount of its own. The link would then outlast its memory, whereas EXDEV makes `mv` copy.
+/// Whether the call would take one of our links out of `/dev/shm`: `name` is such a link, or a folder that holds one.
+/// The kernel allows that where `/dev/shm` is not a mount of its own. The link would then outlast its memory, so the
+/// caller fails with EXDEV, which makes `mv` copy the bytes.
 #[inline(never)]
 fn would_escape(name: InShm, to: PathAt) -> bool {
     // The kernel has other errors for these.
@@ -85,7 +86,8 @@ fn would_escape(name: InShm, to: PathAt) -> bool {
                 && name.any_below(LEVELS, &mut |entry, kind| is_spilled(entry, kind) || is_too_deep(entry, kind)))
 }
 
-/// `link` and `linkat`. Unless the call `follows` links, the kernel gives our link a second name, which is just right.
+/// `link` and `linkat`. Unless the call `follows` links, the kernel makes another hard link to our link, and that is a
+/// correct second name for the segment.
 #[inline(never)]
 pub fn link(from: PathAt, to: PathAt, follows: bool, native: Native) -> Result<()> {
     let link = || match native().map_err(|errno| links::true_error(to, links::true_error(from, errno))) {
@@ -103,7 +105,7 @@ pub fn link(from: PathAt, to: PathAt, follows: bool, native: Native) -> Result<(
         Some(either) if from.descriptor_number().is_some() => {
             ALL_DESCRIPTORS.pass(|| changing(&[NameKey::of(either)], link))
         }
-        // A new name disturbs no move, but a second name for the moving file does.
+        // Lock the source's name, not the new one: a file must not get a second name while it moves.
         Some(either) => changing(&[links::key_of(shm::locate(from).unwrap_or(either), follows)], link),
         None => link(),
     }
@@ -122,7 +124,7 @@ fn link_to_file(from: PathAt, to: InShm, refusal: Errno) -> Result<()> {
     let (file, about) = file.and_then(|file| fs::fstat(&file).map(|about| (file, about))).or(Err(refusal))?;
     match shm::spilled(file.as_fd()).ok_or(refusal)? {
         spilled if spilled.usage().contains(Usage::NEVER_NAMED) => Err(Errno::NOENT),
-        // The name would be ours, and a link leads only to a file of its owner.
+        // The new link would belong to this user, and a link may lead only to a file of its own owner.
         _ if about.st_uid != sys::user() => Err(Errno::PERM),
         Spilled::Memfd(name) if name.memfd.keeper == KeeperId::NONE => {
             let named = backing::name_memfd(file.as_fd(), name.memfd.id, to);

@@ -1,4 +1,4 @@
-//! `open` and `shm_open`: deciding whether the name is ours to open.
+//! `open` and `shm_open`: finding out whether the path leads into `/dev/shm`. If it does, `opening.rs` opens the name.
 
 pub use super::opening::Native;
 pub use crate::shm::path_of_shm_open;
@@ -21,10 +21,10 @@ use rustix::fs::{Mode, OFlags};
 
 /// `open` and `openat`.
 #[inline(never)]
-pub fn open(name: PathAt, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
+pub fn open(given: PathAt, flags: OFlags, mode: Mode, native: Native) -> Result<Descriptor> {
     for _ in 0..MAX_ROUNDS {
-        let outcome = match locate(name, flags).map(|name| open_in_shm(name, flags, mode, native)) {
-            None | Some(Outcome::OtherLink) => open_elsewhere(name, flags, mode, native),
+        let outcome = match locate(given, flags).map(|name| open_in_shm(name, flags, mode, native)) {
+            None | Some(Outcome::OtherLink) => open_elsewhere(given, flags, mode, native),
             Some(outcome) => outcome,
         };
         if let Outcome::Done(opened) = outcome {
@@ -55,13 +55,13 @@ fn shm_open_in_shm(given: &CStr, flags: OFlags, mode: Mode, native: Native) -> R
     }
 }
 
-/// Locates the name of a file that is to be opened, if that is worth the cost.
+/// Resolves the path of a file that is to be opened, unless its text or the flags rule `/dev/shm` out.
 #[inline]
-pub(super) fn locate(name: PathAt, flags: OFlags) -> Option<InShm> {
-    let may_be_listed = creates(flags) && concerns::may_be_listed(name);
+pub(super) fn locate(given: PathAt, flags: OFlags) -> Option<InShm> {
+    let may_be_listed = creates(flags) && concerns::may_be_listed(given);
     // Only a folder can be opened with a slash at the end.
-    let may_be_file = !flags.contains(OFlags::DIRECTORY) && !name.path.to_bytes().ends_with(b"/");
-    may_be_file.then(|| resolving::locate_if(may_be_listed, name))?
+    let may_be_file = !flags.contains(OFlags::DIRECTORY) && !given.path.to_bytes().ends_with(b"/");
+    may_be_file.then(|| resolving::locate_if(may_be_listed, given))?
 }
 
 fn created_by(flags: OFlags) -> CreatedBy {
@@ -80,86 +80,88 @@ fn open_in_shm(name: InShm, flags: OFlags, mode: Mode, native: Native) -> Outcom
 
 /// Makes the native call, and then sees whether the path has led into `/dev/shm` after all.
 #[inline]
-fn open_elsewhere(name: PathAt, flags: OFlags, mode: Mode, native: Native) -> Outcome {
-    if let Some(errno) = refusal_by_mount(name, flags) {
+fn open_elsewhere(given: PathAt, flags: OFlags, mode: Mode, native: Native) -> Outcome {
+    if let Some(errno) = refusal_by_mount(given, flags) {
         return Outcome::Done(Err(errno));
     }
-    if reaches_read_only_name(name, flags) {
-        return open_through_links(name, flags, mode, Errno::NOENT);
+    if reaches_read_only_name(given, flags) {
+        return open_through_links(given, flags, mode, Errno::NOENT);
     }
     let at = SequenceNumber::now();
-    examine_result(name, flags, mode, native(flags), at)
+    examine_result(given, flags, mode, native(flags), at)
 }
 
-/// For an open that the filter let through at `at`, and whose `result` it has doubts about.
+/// Finishes an open that the hook has already made natively, at `at`, and whose `result` may concern `/dev/shm`.
 #[inline(never)]
 pub fn after_native(
-    (name, flags, mode): (PathAt, OFlags, Mode),
+    (given, flags, mode): (PathAt, OFlags, Mode),
     native: Native,
     result: Result<OwnedFd>,
     at: SequenceNumber,
 ) -> Result<Descriptor> {
-    match examine_result(name, flags, mode, result, at) {
+    match examine_result(given, flags, mode, result, at) {
         Outcome::Done(opened) => opened,
-        _ => open(name, flags, mode, native),
+        _ => open(given, flags, mode, native),
     }
 }
 
 #[inline]
-fn examine_result(name: PathAt, flags: OFlags, mode: Mode, result: Result<OwnedFd>, at: SequenceNumber) -> Outcome {
+fn examine_result(given: PathAt, flags: OFlags, mode: Mode, result: Result<OwnedFd>, at: SequenceNumber) -> Outcome {
     match result {
-        // The filter knows this kind of path from now on.
-        Ok(_) if concerns::opens_link(flags) && resolving::locate_link(name).is_some() => Outcome::Again,
-        Ok(fd) if opened_file::is_worth_examining(name, flags) => record_opened(name, fd, flags, at),
+        // The call has opened our link itself. `locate_link` has told the path filter, so the next round opens the
+        // file.
+        Ok(_) if concerns::opens_link(flags) && resolving::locate_link(given).is_some() => Outcome::Again,
+        Ok(fd) if opened_file::is_worth_examining(given, flags) => record_opened(given, fd, flags, at),
         Ok(fd) => Outcome::Done(Ok(fd.into())),
-        Err(errno) if concerns::failure(name, errno) => open_through_links(name, flags, mode, errno),
+        Err(errno) if concerns::failure(given, errno) => open_through_links(given, flags, mode, errno),
         Err(errno) => Outcome::Done(Err(errno)),
     }
 }
 
-/// The kernel would follow a link to a spilled file and truncate that, whatever mount the name is on.
+/// EROFS if the open would write to a spilled file whose name is on a read-only mount. The kernel would follow the link
+/// and truncate the file, whatever mount the name is on.
 #[inline]
-pub(super) fn refusal_by_mount(name: PathAt, flags: OFlags) -> Option<Errno> {
+pub(super) fn refusal_by_mount(given: PathAt, flags: OFlags) -> Option<Errno> {
     let is_refused = concerns::writes_through_link(flags)
-        && (resolving::is_read_only_descriptor(name)
-            || links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true));
+        && (resolving::is_read_only_descriptor(given)
+            || links::follow(given, &mut |name| Some(name.is_read_only())) == Some(true));
     is_refused.then_some(Errno::ROFS)
 }
 
 /// Whether a path leads to a spilled name on a read-only mount. Its descriptor needs a record that says so.
 #[inline]
-pub(super) fn reaches_read_only_name(name: PathAt, flags: OFlags) -> bool {
+pub(super) fn reaches_read_only_name(given: PathAt, flags: OFlags) -> bool {
     !concerns::writes(flags)
         && !flags.intersects(OFlags::NOFOLLOW | OFlags::DIRECTORY)
-        && links::follow(name, &mut |name| Some(name.is_read_only())) == Some(true)
+        && links::follow(given, &mut |name| Some(name.is_read_only())) == Some(true)
 }
 
 /// Gives the program a descriptor, with a record if it is in `/dev/shm`.
 #[inline(never)]
-fn record_opened(name: PathAt, mut fd: OwnedFd, flags: OFlags, at: SequenceNumber) -> Outcome {
-    let Some(opened_as) = &opened_file::examine(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
-    if opened_as.is_left_behind(name, fd.as_fd(), flags) {
+fn record_opened(given: PathAt, mut fd: OwnedFd, flags: OFlags, at: SequenceNumber) -> Outcome {
+    let Some(examined) = &opened_file::examine(fd.as_fd()) else { return Outcome::Done(Ok(fd.into())) };
+    if examined.is_left_behind(given, fd.as_fd(), flags) {
         return Outcome::Again;
     }
-    let has_spilled = flags.contains(OFlags::TMPFILE) && opened_file::spill_nameless(&mut fd, opened_as, flags);
+    let has_spilled = flags.contains(OFlags::TMPFILE) && opened_file::spill_nameless(&mut fd, examined, flags);
     let fd = fd.into();
     if !has_spilled {
-        opened_as.record(name, fd, flags, Opened { at, ..Opened::default() });
+        examined.record(given, fd, flags, Opened { at, ..Opened::default() });
     }
     Outcome::Done(Ok(fd))
 }
 
 /// Opens the spilled name that a path leads to, or else fails with the native call's `errno`.
 #[inline(never)]
-fn open_through_links(name: PathAt, flags: OFlags, mode: Mode, errno: Errno) -> Outcome {
+fn open_through_links(given: PathAt, flags: OFlags, mode: Mode, errno: Errno) -> Outcome {
     let mut open = |name: InShm| match flags.contains(OFlags::DIRECTORY) {
         true => Some(Outcome::Done(Err(Errno::NOTDIR))),
         false => Some(open_in_shm(name, flags, mode, &|flags| rustix::fs::openat(name.at, name.path, flags, mode))),
     };
     let outcome = if flags.contains(OFlags::NOFOLLOW) {
-        resolving::locate_link(name).and_then(open)
+        resolving::locate_link(given).and_then(open)
     } else {
-        links::follow(name, &mut open)
+        links::follow(given, &mut open)
     };
-    outcome.unwrap_or_else(|| Outcome::Done(Err(links::true_error(name, errno))))
+    outcome.unwrap_or_else(|| Outcome::Done(Err(links::true_error(given, errno))))
 }

@@ -1,4 +1,4 @@
-//! Looking at what a native call has opened by a path that did not show where it leads.
+//! Examining a file that a native call has opened, when the path's text did not show whether it leads into `/dev/shm`.
 
 use super::creation::{self, CreationPlan};
 use super::resolving;
@@ -26,11 +26,11 @@ pub struct OpenedFile {
 
 /// Whether a file that is opened in this way is examined afterwards.
 #[inline]
-pub(super) fn is_worth_examining(name: PathAt, flags: OFlags) -> bool {
-    concerns::is_examined_after_open(name, flags) || path_filter::may_lead_to_shm(name)
+pub(super) fn is_worth_examining(given: PathAt, flags: OFlags) -> bool {
+    concerns::is_examined_after_open(given, flags) || path_filter::may_lead_to_shm(given)
 }
 
-/// Examines a file that has just been opened. Of a folder in `/dev/shm` it only makes a note.
+/// Examines a file that has just been opened. For a folder in `/dev/shm`, it only tells the path filter.
 #[inline(never)]
 pub fn examine(fd: BorrowedFd) -> Option<OpenedFile> {
     let file = fs::fstat(fd).ok()?;
@@ -41,10 +41,10 @@ pub fn examine(fd: BorrowedFd) -> Option<OpenedFile> {
 }
 
 impl OpenedFile {
-    /// Whether a move may have left this file behind while it was being opened as `given`.
+    /// Whether this may be the old file of a move that overlapped the open. The caller must then open `given` again.
     pub fn is_left_behind(&self, given: PathAt, fd: BorrowedFd, flags: OFlags) -> bool {
         let is_new = flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::CREATE | OFlags::EXCL);
-        // A mover that was killed may have left the old file a hidden name.
+        // A process that was killed during a move may have left the old file under a hidden name.
         let has_no_name = |name: InShm| self.file.st_nlink == 0 || shm::is_hidden(name.split().1);
         let is_still_there = || sys::device_and_inode(given.at, given.path) == Ok((self.file.st_dev, self.file.st_ino));
         !is_new
@@ -71,8 +71,8 @@ impl OpenedFile {
 /// Replaces a file that `O_TMPFILE` has just made by a memfd, if files in its folder are listed.
 /// Returns whether it did.
 #[inline(never)]
-pub fn spill_nameless(fd: &mut OwnedFd, opened_as: &OpenedFile, flags: OFlags) -> bool {
-    let Some(name) = opened_as.path.locate(&opened_as.file).filter(|_| filter::lists_names()) else { return false };
+pub fn spill_nameless(fd: &mut OwnedFd, examined: &OpenedFile, flags: OFlags) -> bool {
+    let Some(name) = examined.path.locate(&examined.file).filter(|_| filter::lists_names()) else { return false };
     let plan = CreationPlan::for_new(name, CreatedBy::OpenReadWrite, true);
     // An ACL that is too long to copy keeps the file where it is.
     let Some(permissions) = Permissions::of_open(fd.as_fd()).ok().filter(|_| plan.spills) else { return false };

@@ -1,4 +1,6 @@
-//! Opening a name in `/dev/shm`: creating a file, opening a native one, or attaching to one that has spilled.
+//! Opening a name in `/dev/shm`: creating a file, opening a file that is there, or attaching to one that has spilled.
+//!
+//! A *mover* is a process that is moving the name's file out of `/dev/shm` at the same time. See `moving/mod.rs`.
 
 use super::creation::{CreationPlan, give_to_program, record};
 use super::resolving;
@@ -22,12 +24,12 @@ pub type Native<'a> = &'a dyn Fn(OFlags) -> Result<OwnedFd>;
 
 /// A round is repeated only when another process has changed the name, so this is never reached in practice.
 pub const MAX_ROUNDS: usize = 1000;
-/// How long an open that may not block waits for a move. Without the library it would have succeeded.
+/// How long an `O_NONBLOCK` open waits for a move. Without the library it would have succeeded, so it should not fail.
 const MOVE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A lease that turns such an open away this often, with no move to be seen, is the program's own.
+/// If a lease refuses such an open this many times while no move is announced, the lease is the program's own.
 const MAX_REFUSALS: u32 = 4;
 
-/// What came of trying to open a name.
+/// The result of one attempt to open a name.
 pub enum Outcome {
     /// The call's result.
     Done(Result<Descriptor>),
@@ -37,7 +39,7 @@ pub enum Outcome {
     OtherLink,
 }
 
-/// What came of following a name that may be a link.
+/// The result of following a name that may be a link.
 enum Followed {
     Link(Outcome),
     NotALink,
@@ -70,8 +72,8 @@ struct Opening<'a> {
 
 impl Opening<'_> {
     fn round(&mut self) -> Outcome {
-        // The native call finds a link by failing on it, except that O_PATH would open the link.
-        // Where every file spills, it would nearly always fail.
+        // Usually the native call comes first, and a link is found when that fails on it. Check for a link first if the
+        // new file is to spill, if O_PATH would open the link itself, or if every file spills.
         if !self.plan.spills && !self.flags.contains(OFlags::PATH) && !settings::get().spills_everything() {
             return self.open_natively();
         }
@@ -97,7 +99,7 @@ impl Opening<'_> {
         match (self.native)(flags | OFlags::NOFOLLOW) {
             Ok(fd) => self.check(fd, creates(flags) && flags.contains(OFlags::EXCL)),
             Err(Errno::EXIST) if flags != self.flags => Outcome::Again,
-            // It says EACCES to O_CREAT on another user's link.
+            // The kernel gives EACCES for O_CREAT on another user's link.
             Err(errno @ (Errno::LOOP | Errno::EXIST | Errno::ACCESS)) => match self.follow_if_link() {
                 Followed::Link(outcome) => outcome,
                 Followed::NoSuchName | Followed::NotALink if errno == Errno::LOOP => Outcome::Again,
@@ -108,7 +110,8 @@ impl Opening<'_> {
         }
     }
 
-    /// A lease has turned the call away, or a signal has ended its wait. Only a mover's lease is waited out.
+    /// Handles an open that a lease has refused, or whose wait for a lease a signal has ended. It tries again only if
+    /// the lease may be a mover's.
     fn after_lease(&mut self, errno: Errno) -> Outcome {
         let is_file = self.name.lstat().is_ok_and(|entry| sys::is_regular(&entry) || sys::is_link(&entry));
         let was_moving = is_file && name_locks::is_moving(self.name);
@@ -126,20 +129,23 @@ impl Opening<'_> {
         sys::wait_until(MOVE_TIMEOUT, || !name_locks::is_moving(self.name))
     }
 
-    /// The last step of a move. An opener that found the name just before has the old file, and must not use it.
+    /// Checks and records a file that the native call has opened. If a move has replaced the file meanwhile, this
+    /// descriptor is of the old file and must not be used, so the open starts again.
     #[inline(never)]
     fn check(&mut self, fd: OwnedFd, has_created: bool) -> Outcome {
         let Ok(file) = fs::fstat(&fd) else { return Outcome::Done(Ok(fd.into())) };
         if sys::is_folder(&file) {
             shm::locate_folder(fd.as_fd()).map(resolving::note_opened_folder);
         }
-        // Nobody can move a file that we have made and hold. A mover that was killed may have left the old file a link.
+        // Nobody can move a file that this call has made and still holds. If a mover was killed, the old file may still
+        // have a hidden name, so a link count above 0 proves nothing.
         let is_left_behind = || match self.name.lstat() {
             Ok(named) => !sys::is_same_file(&named, &file) && (file.st_nlink == 0 || sys::is_link(&named)),
             Err(_) => file.st_nlink == 0,
         };
         if sys::is_regular(&file) && !has_created {
-            // Holding an empty file would get its move refused, and natively it would have its size by now.
+            // Holding an empty file open would make its move fail. Without the library the file would have its size by
+            // now, so close it and wait for the mover.
             let is_in_the_way = self.yields_to_mover && sys::is_empty(&file) && name_locks::is_moving(self.name);
             if (is_in_the_way || is_left_behind()) && sys::can_close_unnoticed(fd.as_fd()) {
                 drop(fd);
@@ -185,7 +191,7 @@ impl Opening<'_> {
             Outcome::Done(give_to_program(self.name, fd, self.flags, opened))
         };
         match attached {
-            // A spill file can move on, too.
+            // The spill file may have moved to another backing while it was being opened.
             Ok(Attach::Opened(fd))
                 if backing == Facts::SPILL_FILE && !link.is_at(self.name) && sys::can_close_unnoticed(fd.as_fd()) =>
             {

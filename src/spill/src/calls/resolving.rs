@@ -10,22 +10,22 @@ pub fn note_opened_folder(_: shm::ShmFolder) {
 
 /// Resolves the path, unless the string alone rules `/dev/shm` out.
 #[inline]
-pub fn locate(name: PathAt) -> Option<InShm> {
-    may_lead_to_shm(name).then(|| shm::locate(name))?
+pub fn locate(given: PathAt) -> Option<InShm> {
+    may_lead_to_shm(given).then(|| shm::locate(given))?
 }
 
-/// The same, but if `is_worth_it`, it resolves the path whatever the string says.
+/// Like [`locate`], but if `is_worth_it`, it resolves the path whatever the string says.
 #[inline]
-pub fn locate_if(is_worth_it: bool, name: PathAt) -> Option<InShm> {
-    if is_worth_it { shm::locate(name).inspect(|_| note_found(name)) } else { locate(name) }
+pub fn locate_if(is_worth_it: bool, given: PathAt) -> Option<InShm> {
+    if is_worth_it { shm::locate(given).inspect(|_| note_found(given)) } else { locate(given) }
 }
 
 /// Resolves the path if it names one of our links.
-pub fn locate_link(name: PathAt) -> Option<InShm> {
-    Link::locate(name).inspect(|_| note_found(name))
+pub fn locate_link(given: PathAt) -> Option<InShm> {
+    Link::locate(given).inspect(|_| note_found(given))
 }
 
 /// Whether a path stands for a descriptor of a spilled file that was opened through a read-only mount.
-pub fn is_read_only_descriptor(name: PathAt) -> bool {
-    name.descriptor_number().and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
+pub fn is_read_only_descriptor(given: PathAt) -> bool {
+    given.descriptor_number().and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
 }

@@ -1,4 +1,5 @@
-//! Named semaphores. They are glibc's wherever `/dev/shm` works, and otherwise files in the stand-in folder.
+//! Named semaphores. They are glibc's wherever `/dev/shm` works, and otherwise files in the stand-in folder in `/tmp`
+//! (see `stand_in.rs`).
 
 use super::opening::MAX_ROUNDS;
 use super::stand_in::{StandIn, note_shm_works};
@@ -14,12 +15,12 @@ pub type Semaphore = [u8; 32];
 
 static SEMAPHORES: SharedPages = SharedPages::new();
 
-/// The two C libraries lay a semaphore out differently, so they must not meet in one.
+/// The prefix of a semaphore's file name. glibc and musl lay a `sem_t` out differently, so they must not share a file.
 fn prefix() -> &'static [u8] {
     if sys::loader::is_musl() { b"msem" } else { b"sem." }
 }
 
-/// `sem_open`, which returns an address. `new` gives the bytes of a semaphore with the first value.
+/// `sem_open`, which returns an address. `new` gives the bytes of a semaphore that has its initial value.
 #[inline]
 pub fn open(
     given: &CStr,
@@ -56,7 +57,7 @@ fn open_or_create(name: &StandIn, flags: OFlags, mode: Mode, new: &dyn Fn() -> R
     Err(Errno::AGAIN)
 }
 
-/// The file gets its name only when it is whole.
+/// Makes a semaphore's file. It gets its name only once it is fully written, so nobody maps an empty one.
 fn create(name: &StandIn, mode: Mode, semaphore: &Semaphore) -> Result<OwnedFd> {
     let draft: Text<40> = text!("{}{:x}", shm::HIDDEN, sys::random());
     let file =

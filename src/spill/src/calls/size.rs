@@ -20,7 +20,7 @@ use rustix::fs;
 /// The native call.
 pub type Native<'a> = &'a dyn Fn() -> Result<()>;
 
-/// In a memfd, this is too little to check against the memory limit or to gather into huge pages.
+/// Up to this size, a memfd is neither checked against the memory limit nor given huge pages.
 const SMALL: u64 = 64 << 10;
 /// A file can move to each `SHMSPILL_DIR` folder in turn, and then to a memfd.
 const MAX_MOVES: usize = 10;
@@ -29,13 +29,13 @@ const MAX_MOVES: usize = 10;
 #[inline]
 pub fn truncate(fd: Descriptor, len: i64, native: Native) -> Result<()> {
     match u64::try_from(len) {
-        Ok(end) if end >= LARGE_SIZE || descriptors::get(fd).is_some() => truncate_if_ours(fd, end, native),
+        Ok(end) if end >= LARGE_SIZE || descriptors::get(fd).is_some() => truncate_if_in_shm(fd, end, native),
         _ => pass(fd, native),
     }
 }
 
 #[inline(never)]
-fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
+fn truncate_if_in_shm(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     let Some(file) = examine(fd).filter(|file| end > file.stat.st_size as u64) else { return pass(fd, native) };
     let growth = Growth::new(0, end);
     // `ftruncate` reserves nothing. For a program that uses every page, allocating at once turns a later SIGBUS
@@ -43,7 +43,7 @@ fn truncate_if_ours(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     if file.is_about_to_be_filled() || matches!(medium(&file), Some(Medium::Hugetlbfs { .. })) {
         return Allocation { growth, is_required: false, native }.run(file);
     }
-    // The call is made once: another thread may set another size straight afterwards.
+    // Make the native call only once. A second call could undo a size that another thread has set meanwhile.
     let is_set = Cell::new(false);
     let set_size = || if is_set.replace(true) { Ok(()) } else { pass(fd, native) };
     if file.kind() != Kind::Ordinary && !file.facts.contains(Facts::MEMFD) {
@@ -59,7 +59,7 @@ pub fn allocate(fd: Descriptor, mode: i32, offset: i64, len: i64, native: Native
         && let growth = Growth::new(offset as u64, end as u64)
         && (growth.end() >= LARGE_SIZE || descriptors::get(fd).is_some())
         && let Some(file) = examine(fd)
-        // Within the file's size, keeping that size makes no difference.
+        // FALLOC_FL_KEEP_SIZE makes no difference to a range that lies within the file's size.
         && (mode == 0 || end <= file.stat.st_size)
         && growth.missing(&file.stat) > 0
         && file.kind() != Kind::Ordinary
@@ -148,14 +148,16 @@ impl Allocation<'_> {
 
     fn fail(&self, file: &ShmFile, refusal: Refusal) -> Result<()> {
         no_room::could_not_move(file, self.growth.end(), refusal);
-        // NCCL and PyTorch size before they share, so this is another program, and a sparse size may do.
+        // NCCL and PyTorch size a segment before they share it. So a file that is shared or locked is another
+        // program's, which may be content with a sparse size.
         let may_stay_sparse = !self.is_required
             && file.is_in_dev_shm()
             && matches!(refusal, Refusal::Shared | Refusal::NotOwn | Refusal::Locked | Refusal::Stays(_));
         if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
     }
 
-    /// ENOSPC if its file system is too small, and ENOMEM if the memory is.
+    /// Allocates the range where the file is now. Fails with ENOSPC if its file system is too small, and with ENOMEM if
+    /// the memory is.
     fn in_place(&self, file: &ShmFile) -> Result<()> {
         pass(file.fd, || {
             let allocated = match medium(file) {

@@ -1,4 +1,5 @@
-//! `statfs` and `statvfs`. Room is reported only to those who can use it.
+//! `statfs` and `statvfs`. The memory that segments can spill to counts as free space only for callers whose files will
+//! spill.
 
 use super::links;
 use crate::Errno;
@@ -34,8 +35,8 @@ pub enum Subject<'a> {
     Descriptor(Descriptor),
 }
 
-/// For `statvfs` of a `/dev/shm` that is read-only or missing: the path to describe instead, as having no room.
-/// Python puts shared arrays there unless it is told so, and does not expect the call to fail.
+/// For `statvfs` of a `/dev/shm` that is read-only or missing: the path to describe instead, as having no room. Python
+/// puts shared arrays in `/dev/shm` unless that is too full, and does not expect the call to fail.
 #[inline]
 pub fn in_place_of_unusable() -> Option<&'static CStr> {
     match (!sys::is_inert()).then(room::in_shm)? {
@@ -49,11 +50,11 @@ pub fn in_place_of_unusable() -> Option<&'static CStr> {
 /// links. It fails if the path goes on past that link.
 #[inline]
 pub fn in_place_of_link(path: &CStr, errno: Errno) -> Result<&'static CStr, Errno> {
-    let name = PathAt::new(path);
-    if filter::concerns::failure(name, errno) && links::leads_to_spilled_name(name) {
+    let given = PathAt::new(path);
+    if filter::concerns::failure(given, errno) && links::leads_to_spilled_name(given) {
         return Ok(shm::PATH);
     }
-    Err(links::true_error(name, errno))
+    Err(links::true_error(given, errno))
 }
 
 /// The figures to report instead of `real`, if any. `caller` is the address that the call returns to.
@@ -107,7 +108,8 @@ fn reports_extra_room(call: Call, caller: usize) -> bool {
     }
 }
 
-/// Read from `/proc`, since the loader's own list is behind a lock that a forked child may never get.
+/// The code that this process has mapped. It is read from `/proc`, since the loader's own list is behind a lock that a
+/// forked child may never get.
 fn mapped_code(caller: usize) -> MappedCode {
     let mut mapped_code = MappedCode::default();
     let _ = sys::mapped_code(&mut |range, path| mapped_code.add(path, range.contains(&caller)));

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
-/// Every process must choose the same, so it does not follow `TMPDIR`.
+/// Every process must choose the same folder, so this does not follow `TMPDIR`.
 const FOLDER: &CStr = c"/tmp/.shmspill-shm";
 const MODE: Mode = Mode::from_raw_mode(0o1777);
 
@@ -24,14 +24,15 @@ pub struct StandIn {
     pub entry: Text<256>,
 }
 
-/// Notes that a call has just written to `/dev/shm`, so that no later failure needs a second look.
+/// Notes that a call has just written to `/dev/shm`, so that later failures need not check whether it is usable.
 pub fn note_shm_works() {
     SHM_WORKS.store(true, Relaxed);
 }
 
 impl StandIn {
-    /// Finds the stand-in for a name on which glibc has failed with `errno`. If there is to be none, it fails
-    /// the same way. `prefix` goes before the name. A call that creates passes a way to ask glibc if the name exists.
+    /// Called after glibc has failed on a name with `errno`. If `/dev/shm` is missing or read-only, it returns the
+    /// name's place in the stand-in folder, and otherwise it fails with `errno`. `prefix` goes before the name. A call
+    /// that creates passes `exists`, which asks glibc whether the name exists.
     #[inline(never)]
     pub fn after(errno: Errno, prefix: &[u8], given: &CStr, exists: Option<&dyn Fn() -> bool>) -> Result<Self> {
         // Before 2.34, glibc takes any tmpfs in place of /dev/shm. It says EACCES if that is root's /dev, and ENOSYS
@@ -43,7 +44,7 @@ impl StandIn {
         let path = shm::path_of_shm_open(given);
         let name = path.as_ref().and_then(|path| shm::locate(PathAt::new(path.c_str())));
         match (room::in_shm(), name) {
-            // One name must not get two memories.
+            // If glibc has the name on another tmpfs, a second file would split its users between two segments.
             (Err(Errno::NOENT | Errno::ROFS), _) if !is_refused || exists.is_some_and(|exists| !exists()) => {}
             (Ok(_), Some(name)) if is_refused => {
                 advice::refused_creation(name);
@@ -69,7 +70,7 @@ impl StandIn {
         if entry.is_cut() {
             return Err(Errno::NAMETOOLONG);
         }
-        // A read-only /dev/shm may have the name, and one name must not get two memories.
+        // A read-only /dev/shm may have the name, and a second file would split its users between two segments.
         if sys::with_path(&[shm::PREFIX, entry.bytes()], |path| fs::lstat(path)).is_ok() {
             return Err(errno);
         }
@@ -89,7 +90,8 @@ impl StandIn {
     }
 }
 
-/// Anybody can plant something under the folder's name. Its owner could then replace every name in it.
+/// Opens the stand-in folder, unless another user controls it. Anybody can make that folder first, and could then
+/// replace every name in it.
 fn open_folder(name: InShm, creates: bool) -> Result<OwnedFd> {
     let open = || fs::open(FOLDER, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
     let folder = match open() {

@@ -16,7 +16,7 @@ use rustix::fs::{self, AtFlags, FileType, OFlags, Stat, Statx, StatxFlags};
 /// `struct stat` or `struct statx`.
 pub trait Answer: Copy + FileInfo {
     /// Asks the kernel.
-    fn ask(name: PathAt, flags: AtFlags) -> Result<Self>;
+    fn ask(given: PathAt, flags: AtFlags) -> Result<Self>;
     /// Its device and inode number.
     fn inode(&self) -> (u64, u64);
     /// Makes it describe a file of `/dev/shm`.
@@ -24,8 +24,8 @@ pub trait Answer: Copy + FileInfo {
 }
 
 impl Answer for Stat {
-    fn ask(name: PathAt, flags: AtFlags) -> Result<Self> {
-        fs::statat(name.at, name.path, flags)
+    fn ask(given: PathAt, flags: AtFlags) -> Result<Self> {
+        fs::statat(given.at, given.path, flags)
     }
 
     fn inode(&self) -> (u64, u64) {
@@ -40,8 +40,8 @@ impl Answer for Stat {
 }
 
 impl Answer for Statx {
-    fn ask(name: PathAt, flags: AtFlags) -> Result<Self> {
-        fs::statx(name.at, name.path, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
+    fn ask(given: PathAt, flags: AtFlags) -> Result<Self> {
+        fs::statx(given.at, given.path, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)
     }
 
     fn inode(&self) -> (u64, u64) {
@@ -56,7 +56,7 @@ impl Answer for Statx {
     }
 }
 
-/// Corrects what `fstat` has said. The kernel gives a memfd no link, and a spill file one.
+/// Corrects the result of `fstat` for a spilled file. The kernel gives a memfd a link count of 0, and a spill file 1.
 #[inline]
 pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     let Some((FileType::RegularFile, links @ 0..=1)) = answer.diskless() else { return };
@@ -69,8 +69,8 @@ pub fn correct_open(fd: Descriptor, answer: &mut impl Answer) {
     }
 }
 
-/// No memfd is ever on this device, even if `/dev/shm` is replaced. That saves a look in `/proc` at each `fstat` of
-/// a small batch that a DataLoader has received.
+/// The device that `/dev/shm` had when this was first called. No memfd is ever on it, even if `/dev/shm` is replaced.
+/// That saves a `readlink` in `/proc` at each `fstat` of a small batch that a DataLoader has received.
 #[inline(never)]
 fn first_device_of_shm() -> u64 {
     static DEVICE: AtomicU64 = AtomicU64::new(0);
@@ -90,24 +90,24 @@ fn show_in_shm(spilled: Spilled, answer: &mut impl Answer) {
 
 /// What to say in place of the kernel's answer about a path, if anything.
 #[inline(never)]
-pub fn correct<A: Answer>(name: PathAt, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
+pub fn correct<A: Answer>(given: PathAt, follows: bool, answer: Result<&A>) -> Option<Result<A>> {
     let flags = if follows { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
     let through_links = || {
-        if follows { links::follow(name, &mut of_spilled) } else { resolving::locate_link(name).and_then(of_spilled) }
+        if follows { links::follow(given, &mut of_spilled) } else { resolving::locate_link(given).and_then(of_spilled) }
     };
     match answer.map(A::diskless) {
-        Ok(Some((FileType::RegularFile, 1))) if !is_link(name) => None,
-        Err(errno) => Some(follows.then(through_links).flatten().ok_or_else(|| links::true_error(name, errno))),
-        _ => Some(through_links().map_or_else(|| ask_anew(name, flags), Ok)),
+        Ok(Some((FileType::RegularFile, 1))) if !is_link(given) => None,
+        Err(errno) => Some(follows.then(through_links).flatten().ok_or_else(|| links::true_error(given, errno))),
+        _ => Some(through_links().map_or_else(|| ask_anew(given, flags), Ok)),
     }
 }
 
-/// The file may just have lost this name, or the path may lead to a spilled one by way of `/proc`.
+/// Repeats the `stat`. The file may just have lost this name, or the path may lead to a spilled file by way of `/proc`.
 #[inline(never)]
-fn ask_anew<A: Answer>(name: PathAt, flags: AtFlags) -> Result<A> {
-    let mut answer = A::ask(name, flags)?;
+fn ask_anew<A: Answer>(given: PathAt, flags: AtFlags) -> Result<A> {
+    let mut answer = A::ask(given, flags)?;
     if matches!(answer.diskless(), Some((FileType::RegularFile, 0..=1)))
-        && let Ok(file) = sys::open_reference(name.at, name.path)
+        && let Ok(file) = sys::open_reference(given.at, given.path)
         && let Some(spilled) = shm::spilled(file.as_fd())
     {
         show_in_shm(spilled, &mut answer);
@@ -115,7 +115,7 @@ fn ask_anew<A: Answer>(name: PathAt, flags: AtFlags) -> Result<A> {
     Ok(answer)
 }
 
-/// Describes the file behind one of our links. A link whose memory is out of reach has no answer.
+/// Describes the file behind one of our links. Returns `None` if its memory is out of reach.
 #[inline(never)]
 pub(super) fn of_spilled<A: Answer>(name: InShm) -> Option<A> {
     for _ in 0..links::MAX_REREADS {

@@ -26,10 +26,10 @@ pub trait Stream: Sized {
     fn close(self);
 }
 
-/// `fopen`. `tried` is the result of the native call, and when that began, if the filter has let it through.
+/// `fopen`. If the hook has made the native call already, `tried` has the time when that began, and its result.
 #[inline(never)]
 pub fn fopen<S: Stream>(
-    (name, mode, flags): (PathAt, &CStr, OFlags),
+    (given, mode, flags): (PathAt, &CStr, OFlags),
     tried: Option<(SequenceNumber, Result<S>)>,
     native: &dyn Fn() -> Result<S>,
     native_open: open::Native,
@@ -37,19 +37,19 @@ pub fn fopen<S: Stream>(
     // `fdopen` would ignore a character set.
     let may_wrap = !mode.to_bytes().contains(&b',');
     let tried = match tried {
-        None if !may_wrap || open::locate(name, flags).is_none() && !open::reaches_read_only_name(name, flags) => {
-            open::refusal_by_mount(name, flags).map_or(Ok(()), Err)?;
+        None if !may_wrap || open::locate(given, flags).is_none() && !open::reaches_read_only_name(given, flags) => {
+            open::refusal_by_mount(given, flags).map_or(Ok(()), Err)?;
             Some((SequenceNumber::now(), native()))
         }
         tried => tried,
     };
     match tried {
         None => {}
-        Some((at, Ok(stream))) if !record_opened(name, &stream, flags, at) && may_wrap => stream.close(),
-        Some((_, Err(errno))) if may_wrap && concerns::failure(name, errno) && is_link(name) => {}
-        Some((_, opened)) => return opened.map_err(|errno| links::true_error(name, errno)),
+        Some((at, Ok(stream))) if !record_opened(given, &stream, flags, at) && may_wrap => stream.close(),
+        Some((_, Err(errno))) if may_wrap && concerns::failure(given, errno) && is_link(given) => {}
+        Some((_, opened)) => return opened.map_err(|errno| links::true_error(given, errno)),
     }
-    let fd = open::open(name, flags, NEW_FILE, native_open)?;
+    let fd = open::open(given, flags, NEW_FILE, native_open)?;
     if flags.contains(OFlags::APPEND | OFlags::WRONLY) && !sys::loader::is_musl() {
         // glibc's `fopen` does this and `fdopen` does not, and `ftell` would show it.
         let _ = fs::seek(fd, SeekFrom::End(0));
@@ -82,7 +82,8 @@ pub fn freopen<S: Stream>(
         // glibc then fails in the same way, and closes the stream as it must.
         None => native(name.map(|name| name.path), mode),
     });
-    // If the stream's descriptor had been closed, ours may have had its number, and is the stream's now.
+    // If the stream's descriptor was already closed, `first` may have got its number. It is then the stream's, and must
+    // stay open.
     first.filter(|&first| !stream.as_ref().is_ok_and(|stream| stream.descriptor() == first)).map(close);
     stream.inspect(|stream| _ = record_opened(name.unwrap_or(PathAt::new(c"")), stream, flags, at))
 }
@@ -112,17 +113,17 @@ fn reopen<S>(
 }
 
 /// Records a stream that glibc has opened. False if a move may have left its file behind.
-fn record_opened(name: PathAt, stream: &impl Stream, flags: OFlags, at: SequenceNumber) -> bool {
+fn record_opened(given: PathAt, stream: &impl Stream, flags: OFlags, at: SequenceNumber) -> bool {
     let fd = stream.descriptor();
-    opened_file::is_worth_examining(name, flags).then(|| opened_file::examine(fd.as_fd())).flatten().is_none_or(
-        |opened_as| {
-            opened_as.record(name, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
-            !opened_as.is_left_behind(name, fd.as_fd(), flags)
+    opened_file::is_worth_examining(given, flags).then(|| opened_file::examine(fd.as_fd())).flatten().is_none_or(
+        |examined| {
+            examined.record(given, fd, flags, Opened { at, facts: Facts::USED_BY_LIBC, ..Opened::default() });
+            !examined.is_left_behind(given, fd.as_fd(), flags)
         },
     )
 }
 
-/// `fclose`. A stream's writes are not seen, so this is the moment to say why one `has_failed`.
+/// `fclose`. A stream's writes bypass the hooks, so if one `has_failed`, this is the first chance to say why.
 #[inline]
 pub fn fclose<T>(fd: Descriptor, has_failed: impl FnOnce() -> bool, native: impl FnOnce() -> T) -> T {
     if descriptors::get(fd).is_some() && has_failed() {

@@ -56,11 +56,11 @@ pub fn mkstemp(
     Ok(fd)
 }
 
-/// For a file that glibc made after `at`, by a path that did not show where it leads.
+/// Records a file that glibc made after `at`, if it is in `/dev/shm` although its path did not show that.
 #[inline(never)]
-pub fn after_native(name: PathAt, fd: Descriptor, at: SequenceNumber) {
-    if let Some(opened_as) = opened_file::examine(fd.as_fd()) {
-        opened_as.record(name, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
+pub fn after_native(given: PathAt, fd: Descriptor, at: SequenceNumber) {
+    if let Some(examined) = opened_file::examine(fd.as_fd()) {
+        examined.record(given, fd, OFlags::RDWR, Opened { at, facts: Facts::CREATED, ..Opened::default() });
     }
 }
 

@@ -6,7 +6,8 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fs::Stat;
 
-/// glibc passes no argument of ours, so each walking thread leaves the program's function here.
+/// A walk in progress. glibc passes no user argument to the callback, so each walking thread leaves the program's
+/// function here.
 struct Walk {
     thread: AtomicUsize,
     visitor: AtomicUsize,
@@ -21,9 +22,9 @@ fn own_walk(thread: usize) -> Option<&'static Walk> {
 /// Walks from `root`. `native` is told whether to pass glibc a function that calls [`visit`], or
 /// the program's `visitor`.
 pub fn walk<T>(root: &CStr, thread: usize, visitor: usize, native: impl FnOnce(bool) -> T) -> T {
-    let is_ours = shm::is_shm_folder(root) || resolving::locate_link(PathAt::new(root)).is_some();
+    let is_in_shm = shm::is_shm_folder(root) || resolving::locate_link(PathAt::new(root)).is_some();
     let take_free = || WALKS.iter().find(|walk| walk.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok());
-    let Some(walk) = is_ours.then(|| own_walk(thread).or_else(take_free)).flatten() else { return native(false) };
+    let Some(walk) = is_in_shm.then(|| own_walk(thread).or_else(take_free)).flatten() else { return native(false) };
     // The program's function may start a walk of its own.
     let outer = walk.visitor.swap(visitor, Relaxed);
     let result = native(true);
@@ -41,7 +42,7 @@ pub fn visit(thread: usize, path: &CStr, reachable: &CStr, call: impl FnOnce(usi
     let Some(walk) = own_walk(thread).filter(|_| !is_hidden) else { return 0 };
     let visitor = walk.visitor.load(Relaxed);
     let result = call(visitor, shm::Link::locate(PathAt::new(reachable)).and_then(stat::of_spilled).as_ref());
-    // An inner walk that was left by `longjmp` or an exception has not put this back.
+    // Restore the function, since an inner walk that was left by `longjmp` or an exception has not done so.
     walk.visitor.store(visitor, Relaxed);
     result
 }
