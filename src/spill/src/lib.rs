@@ -4,12 +4,18 @@
 //! usually to a memfd, and its name in `/dev/shm` becomes a symbolic link to them. A *keeper* is a small process that
 //! holds such memfds open, so that each lasts as long as its name.
 //!
+//! A file spills either as it is made, or later by a *move* while it is open. Its *backing* is where its bytes go: a
+//! memfd, or a *spill file* in a `SHMSPILL_DIR` folder. Its name is a hard link to an *anchor*, a hidden symbolic link
+//! whose link count says whether the name still exists. A name is *listed* if it is a known program's, or is in
+//! `SHMSPILL_NAMES`. Each descriptor that is opened in `/dev/shm` has a *record* of what is known about it, with a
+//! *gate* that holds calls on it back during a move. The *native* call is the one that the C library would make.
+//!
 //! # One NCCL segment, from `mkstemp` to `unlink`
 //!
 //! 1. NCCL calls `mkstemp("/dev/shm/nccl-XXXXXX")`. The hook in `src/preload/src/open.rs` asks
 //!    `filter::concerns::open`, gets a yes, and calls `calls::temporary::mkstemp`.
 //! 2. `policy::families::find` recognises the name, and `policy::placement::at_creation` says that the file need not
-//!    spill yet. So glibc makes it in `/dev/shm`. `calls::creation::record` writes down what is known of the descriptor.
+//!    spill yet. So glibc makes it in `/dev/shm`. `calls::creation::record` makes the descriptor's record.
 //! 3. NCCL calls `fallocate`, which arrives in `calls::size::allocate`. `shm::sparse::check_fit` compares the size with
 //!    the free space, and `policy::relocation::decide` says whether the file moves. If it fits, go on at step 7.
 //! 4. `moving::relocate` holds back the other threads' calls on the descriptor. `backing::reserve` makes a memfd and

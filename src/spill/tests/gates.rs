@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 #[test]
-fn a_call_keeps_it_open_only_while_its_thread_lives() {
+fn a_call_keeps_a_gate_open_only_while_its_thread_lives() {
     let (gate, turns) = (Gate::<1>::new(), Barrier::new(2));
     std::thread::scope(|threads| {
         threads.spawn(|| (gate.enter(), turns.wait(), turns.wait()));
@@ -19,14 +19,14 @@ fn a_call_keeps_it_open_only_while_its_thread_lives() {
 }
 
 #[test]
-fn a_call_that_is_only_counted_keeps_it_open() {
+fn a_call_that_is_only_counted_keeps_a_gate_open() {
     let gate = Gate::<0>::new();
     assert!(!gate.pass(|| gate.shut(Duration::ZERO, |_| true)));
     assert!(gate.shut(Duration::ZERO, |_| false));
 }
 
 #[test]
-fn no_call_runs_while_it_is_shut() {
+fn no_call_runs_while_a_gate_is_shut() {
     let (gate, calls) = (Gate::<1>::new(), AtomicU32::new(0));
     assert!(gate.shut(Duration::ZERO, |_| false));
     std::thread::scope(|threads| {

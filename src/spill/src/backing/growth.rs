@@ -32,16 +32,17 @@ impl Growth {
             return Err(Errno::NOSPC);
         }
         if let Medium::Hugetlbfs { page } = medium {
-            // It refuses odd sizes.
+            // hugetlbfs refuses a size that is not a multiple of its page size.
             return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
         }
-        let _turn = memory_limit::admit(self.surely_missing(file)).or(Err(Errno::NOMEM))?;
+        let _lock = memory_limit::admit(self.surely_missing(file)).or(Err(Errno::NOMEM))?;
         self.allocate_unchecked(fd, file)
     }
 
     /// Allocates the range, in huge pages where it can. Like the program's own call, it heeds no memory limit.
     pub fn allocate_unchecked(self, fd: BorrowedFd, file: &Stat) -> Result<()> {
-        // Gathering pages that are already in use would only copy them. A header or a last byte does not count.
+        // Collapsing pages that are already in use would only copy them. A file with just a header or a last byte
+        // counts as unused.
         let is_unused = sys::allocated(file) <= 64 << 10;
         let fresh_from = if is_unused { self.start } else { self.start.max(file.st_size as u64) };
         // An allocation that is going to fail must leave neither pages nor a size behind.
@@ -66,7 +67,7 @@ impl Growth {
         holes.min(self.end - self.start).max(self.surely_missing(file))
     }
 
-    /// At least this many have. It is what a refusal may go by.
+    /// At least this many bytes of the range have yet to be allocated. A call may be refused only on this figure.
     pub fn surely_missing(self, file: &Stat) -> u64 {
         let holes = (self.end - self.start).saturating_sub(sys::allocated(file));
         let is_preallocated = sys::allocated(file) > (file.st_size as u64).next_multiple_of(sys::page_size() as u64);

@@ -1,7 +1,7 @@
 //! Transparent huge pages, with no reservation or privilege.
 //!
-//! `MADV_COLLAPSE` (Linux 6.1) works even where `shmem_enabled` is `never`. Whatever it leaves undone,
-//! the caller's `fallocate` makes of small pages, so every failure here is silent.
+//! `MADV_COLLAPSE` (Linux 6.1) works even where `shmem_enabled` is `never`. The caller's `fallocate` fills whatever is
+//! left with small pages, so every failure here is silent.
 
 use crate::process::settings;
 use crate::sys::text::number;
@@ -37,7 +37,8 @@ pub fn can_fill(start: u64, end: u64) -> bool {
     first < last && are_wanted() && COMPACTION.is_over()
 }
 
-/// Backs the whole huge pages between `start` and `end`, as far as that pays. The file must reach to `end`.
+/// Allocates the whole huge pages between `start` and `end`, and stops if that turns out to be slower than small pages.
+/// The file's size must be at least `end`.
 pub fn fill(fd: BorrowedFd, start: u64, end: u64) {
     let (first, last) = whole_pages(start, end);
     let len = (last - first) as usize;

@@ -27,7 +27,7 @@ impl Medium {
         }
     }
 
-    /// What a descriptor's record says of it.
+    /// The fact that stands for this medium in a descriptor's record.
     pub(crate) fn fact(self) -> Facts {
         if self == Self::Memfd { Facts::MEMFD } else { Facts::SPILL_FILE }
     }

@@ -15,10 +15,11 @@ use rustix::fs::{self, MemfdFlags, OFlags};
 /// How many keepers are tried.
 pub const ATTEMPTS: usize = 4;
 
-/// A memfd that got its name late does not say which keeper has it. This is the last that was seen to have one.
+/// The scope and the token of the last keeper that was seen to hold a memfd which got its name late, by `linkat`. Such
+/// a memfd was made without a keeper, so its own name does not say which keeper has it.
 static LATE_KEEPER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// Has a keeper hold a memfd that was made without one, and names it.
+/// Gives a keeper a memfd that was made without one, and gives the memfd a name in `/dev/shm`.
 pub fn name_memfd(memfd: BorrowedFd, id: u64, name: InShm) -> Result<(), Failure> {
     let hand_to_keeper = || {
         let handover = Handover::begin()?;
@@ -39,7 +40,7 @@ pub fn note_late_keeper(keeper: KeeperId) {
     LATE_KEEPER[1].store(keeper.token, Relaxed);
 }
 
-/// Makes an attempt that needs a keeper, a few times if need be.
+/// Runs `attempt` again, a few times at most, for as long as it fails because its keeper was lost.
 pub fn with_retries<T>(attempt: impl Fn() -> Result<T, Obstacle>) -> Result<T, Obstacle> {
     let mut attempts = (0..ATTEMPTS).map(|_| attempt());
     attempts.find(|made| !matches!(made, Err(Obstacle::KeeperLost))).unwrap_or(Err(Obstacle::KeeperLost))
@@ -55,7 +56,7 @@ pub fn reserve(request: &Request) -> Result<NewFile, Obstacle> {
     let verb = if request.usage.contains(Usage::DIES_WITH_CREATOR) { Verb::PutUntilExit } else { Verb::Put };
     handover.offer(verb, id, memfd.as_fd())?;
 
-    // This is done while the keeper works. Reopening comes first, since the mode may forbid it.
+    // The next steps overlap with the keeper's work. Reopening comes first, since the new mode may forbid it.
     let flags = access_flags(request.flags) - OFlags::TRUNC - OFlags::LARGEFILE;
     if flags != OFlags::RDWR | OFlags::CLOEXEC {
         memfd = sys::reopen(memfd, flags)?;

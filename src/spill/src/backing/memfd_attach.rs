@@ -1,4 +1,7 @@
 //! Getting a named memfd from whichever keeper has it.
+//!
+//! The keeper that a link points to is the memfd's *home*. A *sharer* is another container's keeper that holds the
+//! memfd too.
 
 use super::memfd::{note_late_keeper, with_retries};
 use super::request::{Attach, access_flags};
@@ -10,7 +13,8 @@ use crate::{Errno, Result, sys};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
 
-/// Opens the memfd that `link` points to. From then on it lasts as long as this container does, too.
+/// Opens the memfd that `link` points to. If it is another container's, this container's keeper holds it too from then
+/// on, so that the name outlives the other container.
 #[inline(never)]
 pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
     let Some(found) = find(link, memfd, flags)? else { return Ok(Attach::MemoryLost) };
@@ -30,11 +34,11 @@ pub fn attach(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Attach> {
     Ok(Attach::Opened(file))
 }
 
-/// Has this container's keeper hold another's memfd too.
+/// Has this container's keeper hold a memfd whose home is another container's keeper.
 #[inline(never)]
 fn give_to_own_keeper(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> {
     let home = KeeperDir(memfd.keeper);
-    // It may be with an earlier keeper of ours, which is full.
+    // An earlier keeper of this container, which takes no new segments, may hold it already.
     let mut is_held = false;
     home.any_sharer(&mut |sharer| {
         is_held = keeper::is_in_this_container(sharer.0, sys::user()) && sharer.has(memfd.id) && !sharer.is_dead();
@@ -57,14 +61,14 @@ fn give_to_own_keeper(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> 
 /// A descriptor that is known to be of the right memfd.
 struct Verified {
     fd: OwnedFd,
-    /// It has yet to be opened for access.
+    /// Whether `fd` is only an `O_PATH` descriptor, which still has to be reopened for reading or writing.
     is_reference: bool,
     usage: Usage,
-    /// Set if it came from the link's own keeper.
+    /// The keeper's uid, if the descriptor came from the keeper that the link points to.
     keepers_user: Option<u32>,
 }
 
-/// `None` is proof that no keeper has the memfd.
+/// Gets the memfd from its home keeper or from a sharer. `None` is proof that no keeper has it.
 fn find(link: &Link, memfd: MemfdId, flags: OFlags) -> Result<Option<Verified>> {
     // Closing a descriptor would drop the program's record locks on the file, so the only one that is
     // ever opened for access is the one returned. It also gets the lowest free number.
@@ -117,12 +121,12 @@ fn verify(link: &Link, memfd: MemfdId, reference: &OwnedFd, keepers_user: Option
         note_late_keeper(memfd.keeper);
         return Some(usage);
     }
-    // Anybody can give a memfd that name. So the link's owner must have the file, or else the keeper, as after a
-    // `chown` that did not pass the hooks.
+    // Anybody can give a memfd that name. So the link's owner must own the file. After a `chown` that bypassed the
+    // hooks, it is enough that the keeper runs as the link's owner.
     (found == memfd && (file.st_uid == link.owner || keepers_user == Some(link.owner))).then_some(usage)
 }
 
-/// Whether its keeper has dropped it, or is dead and no other has it.
+/// Whether the memfd is gone: its keeper has dropped it, or that keeper is dead and no sharer has it.
 pub fn has_lost_memory(memfd: MemfdId) -> bool {
     let dir = KeeperDir(memfd.keeper);
     dir.has_dropped(memfd.id) || dir.is_dead() && !dir.is_kept_elsewhere(memfd.id)

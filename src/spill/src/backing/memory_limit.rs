@@ -8,29 +8,30 @@ use core::time::Duration;
 
 /// The memory limit is read once per this many bytes allocated.
 const CHECK_EVERY: u64 = 4 << 20;
-/// Memory is taken to be on its way back for as long as each pause of this length frees `CHECK_EVERY` bytes.
+/// While waiting for memory to be freed, the wait goes on as long as each pause of this length frees `CHECK_EVERY`
+/// bytes.
 const PAUSE: Duration = Duration::from_millis(25);
 
 /// An allocation would pass the memory limit.
 pub struct OverLimit;
 
-/// Refuses what would wake the OOM killer. Near the limit, processes allocate one at a time, or they
-/// would all see the same free memory: the lock, if one is returned, is to be held while allocating.
+/// Refuses an allocation that would wake the OOM killer. Near the limit it returns a lock, which the caller must hold
+/// while it allocates. Otherwise several processes would all count on the same free memory.
 pub(super) fn admit(bytes: u64) -> Result<Option<shm::Lock>, OverLimit> {
     static UNCHECKED: AtomicU64 = AtomicU64::new(0);
     if UNCHECKED.fetch_add(bytes.min(CHECK_EVERY), Relaxed) + bytes < CHECK_EVERY {
         return Ok(None);
     }
     let has = |enough| Memory::read_until(enough).is_none_or(|memory| memory.available >= enough);
-    let mut turn = None;
+    let mut lock = None;
     if !has(bytes.saturating_mul(8).saturating_add(256 << 20)) {
-        turn = shm::Lock::take().ok();
+        lock = shm::Lock::take().ok();
         if !has(bytes) && !comes_free(bytes) {
             return Err(OverLimit);
         }
     }
     UNCHECKED.store(0, Relaxed);
-    Ok(turn)
+    Ok(lock)
 }
 
 /// Fails if `bytes` could not be allocated now.
@@ -38,15 +39,15 @@ pub fn allows(bytes: u64) -> Result<(), OverLimit> {
     if bytes < CHECK_EVERY { Ok(()) } else { admit(bytes).map(drop) }
 }
 
-/// Waits for the memory of segments that have just been removed. Natively `unlink` frees it before it
-/// returns, but a keeper does so a moment later.
+/// Waits for the memory of segments that have just been removed, and returns whether `bytes` are then available. In
+/// `/dev/shm`, `unlink` frees the memory before it returns, but a keeper frees it slightly later.
 #[inline(never)]
 fn comes_free(bytes: u64) -> bool {
     if Memory::read().is_some_and(|memory| bytes > memory.limit.unwrap_or(memory.total)) {
         return false;
     }
     client::settle();
-    // Freeing may still be under way, in a keeper that has seconds of it to do.
+    // A keeper may still be freeing memory, which can take seconds.
     let mut expected = 0;
     while let Some(memory) = Memory::read().filter(|memory| memory.available >= expected) {
         if memory.available >= bytes {

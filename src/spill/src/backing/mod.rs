@@ -1,4 +1,4 @@
-//! Where the bytes go: each `SHMSPILL_DIR` folder in turn, then memfd.
+//! Where a spilled segment's bytes go. The *backings* are tried in order: each `SHMSPILL_DIR` folder, then memfd.
 
 pub mod folder;
 mod growth;
@@ -90,7 +90,7 @@ pub fn has_lost_memory(link: &Link) -> bool {
     }
 }
 
-/// The anchor of an open segment, as far as it can be known.
+/// The anchor of an open segment. For a memfd that got its name late, this is a guess at its keeper.
 pub fn anchor(spilled: Spilled) -> Anchor {
     match spilled {
         Spilled::Memfd(name) => memfd::anchor(name.memfd),

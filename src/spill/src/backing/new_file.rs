@@ -7,9 +7,9 @@ use crate::shm::{Anchor, InShm};
 use crate::sys::text::Escaped;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 
-/// What keeps a new file until it has its name. If it gets none, dropping this removes the file.
+/// What keeps a new file alive until it has its name. Dropping this before then removes the file.
 pub(super) enum Pending {
-    /// A keeper has this memfd, and looks for its name when the connection closes.
+    /// A keeper holds this memfd. When the connection closes, it drops the memfd unless that has a name by then.
     Memfd(Handover, u64),
     /// It is in a `SHMSPILL_DIR` folder.
     SpillFile(folder::Unnamed),
@@ -33,7 +33,7 @@ impl NewFile {
         self.medium
     }
 
-    /// The link that its name is to be a second name of.
+    /// Its anchor: the hidden link that its name will be a hard link to. See `shm/anchor.rs`.
     pub fn anchor(&self) -> Anchor {
         match &self.pending {
             Pending::Memfd(handover, id) => handover.dir.anchor(*id),
@@ -41,12 +41,12 @@ impl NewFile {
         }
     }
 
-    /// Whether its keeper has let it go, as one does that is just leaving.
+    /// Whether its keeper has dropped it already, as a keeper does that is just exiting.
     pub fn is_lost(&self) -> bool {
         matches!(&self.pending, Pending::Memfd(handover, id) if handover.dir.has_dropped(*id))
     }
 
-    /// To be called once it has its name. From now on, it lasts as long as that does.
+    /// To be called once the file has its name in `/dev/shm`. From then on, it lasts as long as the name does.
     pub fn keep(self, name: InShm) -> OwnedFd {
         match self.pending {
             Pending::Memfd(..) => info!("{name} spilled to memfd"),

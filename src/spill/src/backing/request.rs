@@ -22,13 +22,13 @@ pub struct Request<'a> {
     pub need: Option<Growth>,
 }
 
-/// What came of asking for a segment's memory.
+/// The result of opening the memory behind a link.
 pub enum Attach {
-    /// A descriptor of it.
+    /// A descriptor of the memory.
     Opened(OwnedFd),
     /// A descriptor of another container's segment. This container cannot keep its name alive, for this reason.
     Borrowed(OwnedFd, Obstacle),
-    /// There is proof that it no longer exists.
+    /// There is proof that the memory no longer exists.
     MemoryLost,
 }
 

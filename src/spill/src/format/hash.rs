@@ -1,6 +1,6 @@
 //! The hash whose results are stored in names.
 
-/// FNV-1a. It cannot change.
+/// FNV-1a. Its results are stored, so the algorithm must never change.
 #[derive(Clone, Copy)]
 pub struct Hash(pub u64);
 

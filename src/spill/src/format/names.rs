@@ -10,7 +10,7 @@ const FILE: &str = "shmspill-1-";
 /// One run of a keeper: `SCOPE-TOKEN`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeeperId {
-    /// A hash of the user, pid namespace and cgroup that it serves.
+    /// A hash of the user, pid namespace, cgroup and hard limits of the processes that it serves.
     pub scope: u64,
     /// Random, since pids and namespace numbers repeat after a restart.
     pub token: u64,
@@ -25,7 +25,7 @@ pub struct MemfdId {
     pub id: u64,
 }
 
-/// A spill file's name: `shmspill-1-USAGE-SHM-FOLDER-CREATOR-STAMP-ID`.
+/// A spill file's name: `shmspill-1-USAGE-SHM-FOLDER-PID_OR_USER-STAMP-ID`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpillFileName {
     /// What is known of its use.
@@ -62,7 +62,7 @@ fn fields<const N: usize>(text: &[u8]) -> Option<[u64; N]> {
 }
 
 impl KeeperId {
-    /// Stands in the name of a memfd that was made without a keeper.
+    /// The id in the name of a memfd that was made without a keeper.
     pub const NONE: Self = Self { scope: 0, token: 0 };
 
     /// Reads `SCOPE-TOKEN`.
@@ -115,7 +115,8 @@ impl MemfdName {
         })
     }
 
-    /// The full name. The segment's own is added for people who read `/proc/PID/maps`.
+    /// The memfd's full name. The segment's path is added for people who read `/proc/PID/maps`, and for the keeper,
+    /// which uses it to find the link.
     pub fn with_name(self, name: &[u8]) -> Text<200> {
         let mut full: Text<200> = text!("{FILE}{:x}-{}-{:x}:", self.usage.bits(), self.memfd.keeper, self.memfd.id);
         full.push(&name[..name.len().min(128)]);
@@ -126,7 +127,7 @@ impl MemfdName {
 /// A spilled segment's file, recognised by the kernel's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spilled {
-    /// A memfd of ours.
+    /// A memfd that the library has made.
     Memfd(MemfdName),
     /// A file in a `SHMSPILL_DIR` folder.
     File(SpillFileName),
@@ -158,7 +159,7 @@ impl Spilled {
     }
 }
 
-/// The inode number that programs are shown for the segment with this id. A tmpfs never counts that far.
+/// The inode number that programs are shown for the segment with this id. It is too high to collide with a real one.
 pub fn inode_number(id: u64) -> u64 {
     1 << 62 | id >> 2
 }

@@ -1,4 +1,6 @@
 //! Choosing the keeper for a new segment, and starting one if there is none.
+//!
+//! A keeper's *scope* is the set of processes that it serves: one user in one container.
 
 use super::{KeeperDir, Obstacle, current_link, dead_names, spawn};
 use crate::format::{Hash, KeeperId};
@@ -17,7 +19,7 @@ use rustix::process::{Resource, getrlimit};
 /// How long another process gets to start a keeper. It may have been stopped while it did.
 const START_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// What came of this process's last search. Only a hint: a torn read fails to connect.
+/// The result of this process's last search for a keeper. It is only a hint: a torn read merely fails to connect.
 struct Last {
     /// A forked child may be in another namespace or cgroup, so it searches for itself.
     pid: AtomicU32,
@@ -40,7 +42,7 @@ static LAST_SEARCH: Last = Last {
 /// This process's pid, and the [`container`] that it was first seen in.
 static CONTAINER: (AtomicU32, AtomicU64) = (AtomicU32::new(0), AtomicU64::new(0));
 
-/// Whether a keeper of this user's ends only when this process does.
+/// Whether `keeper` serves `user` in this process's container, so that it lives as long as the container does.
 #[inline(never)]
 pub fn is_in_this_container(keeper: KeeperId, user: u32) -> bool {
     let (pid, (known_pid, known)) = (sys::pid(), &CONTAINER);
@@ -135,8 +137,8 @@ fn scope(pid_namespace: u64) -> Result<u64> {
     container(pid_namespace).map(|container| container.number(sys::user().into()).0)
 }
 
-/// A hash of all that can end a keeper and that it cannot shed: it dies with its pid namespace or
-/// cgroup, or at a hard limit. So it holds segments only for processes that have the same.
+/// A hash of everything that can kill a keeper and that it cannot escape: its pid namespace, its cgroup and its hard
+/// limits. A keeper holds segments only for processes that have the same hash.
 fn container(pid_namespace: u64) -> Result<Hash> {
     let mut hash = Hash::START.number(pid_namespace);
     match sys::lines(c"/proc/self/cgroup", &mut |line| hash = hash.bytes(line)) {
@@ -148,6 +150,7 @@ fn container(pid_namespace: u64) -> Result<Hash> {
             hash = hash.number(resource as u64).number(limit);
         }
     }
-    // A trial has a keeper of its own, so that it does not replace the `current` link of a dead one.
+    // A trial by `shmspill doctor` gets a keeper of its own. Otherwise it would replace the `current` link of a dead
+    // keeper, which is how the next job learns that it has to clean up.
     Ok(if settings::is_trial() { hash.bytes(b"trial") } else { hash })
 }

@@ -14,7 +14,7 @@ const PUT_TIMEOUT: Duration = Duration::from_secs(1);
 const GET_TIMEOUT: Duration = Duration::from_secs(3);
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A connection on which one segment is handed over. The keeper looks for its name at hang-up.
+/// A connection on which one memfd is given to a keeper. At hang-up, the keeper drops the memfd unless it has a name.
 pub struct Handover {
     /// The keeper's folder.
     pub dir: KeeperDir,
@@ -76,7 +76,7 @@ pub fn get(keeper: KeeperDir, id: u64) -> Result<Option<(OwnedFd, u32)>> {
 
 /// Waits until the keepers of this `/dev/shm` have freed the memory of names that are gone.
 ///
-/// It lists the whole folder, so it is for the moment before a refusal.
+/// It reads the whole of `/dev/shm`, so it is called only when an allocation is about to be refused.
 #[inline(never)]
 pub fn settle() {
     let deadline = sys::now() + SETTLE_TIMEOUT;

@@ -1,5 +1,6 @@
-//! Finding a keeper: the symbolic link `/dev/shm/.shmspill-1-SCOPE-current` points to the folder of the
-//! scope's newest one. If the link is missing or wrong, one keeper too many starts, which does no harm.
+//! Finding a keeper. The symbolic link `/dev/shm/.shmspill-1-SCOPE-current` points to the folder of the newest keeper
+//! for a scope (one user in one container). If the link is missing or wrong, one keeper too many starts, which does no
+//! harm.
 
 use crate::format::KeeperId;
 use crate::shm;
@@ -22,7 +23,7 @@ pub fn remove(keeper: KeeperId) {
     }
 }
 
-/// Recognises an entry of `/dev/shm`.
+/// Whether an entry of `/dev/shm` is a `current` link.
 pub(super) fn is_named(entry: &[u8]) -> bool {
     entry.starts_with(shm::HIDDEN.as_bytes()) && entry.ends_with(ENDING.as_bytes())
 }

@@ -1,4 +1,4 @@
-//! Removing what killed jobs leave in `/dev/shm`. Nothing goes without proof that it is dead.
+//! Removing what killed jobs leave in `/dev/shm`. Nothing is removed without proof that it is dead.
 
 use super::{KeeperDir, current_link};
 use crate::format::{KeeperId, Target};
@@ -56,7 +56,8 @@ pub(super) fn remove_before_start(lock: &shm::Lock, scope: u64) -> Result<()> {
 struct Sweep<'a> {
     lock: &'a shm::Lock,
     confirm: Confirm<'a>,
-    /// A keeper, and whether it was dead. Most links share a keeper, and asking it wakes it.
+    /// The last keeper that was asked, and whether it was dead. Most links have the same keeper, and each question
+    /// wakes it.
     last_asked: Option<(KeeperId, bool)>,
     has_removed_link: bool,
 }

@@ -8,8 +8,8 @@
 //! sharers/           an empty file for each keeper of another container that holds some of the segments too
 //! ```
 //!
-//! None of these takes a block, so they fit in a full `/dev/shm`. The token is random, so nobody can
-//! plant the folder in advance.
+//! None of these takes a block, so they fit in a full `/dev/shm`. The token is random, so nobody can plant the folder
+//! in advance. The keepers in `sharers/` are called *sharers*. Anchors are explained in `shm/anchor.rs`.
 
 use super::current_link;
 use crate::format::KeeperId;
@@ -33,7 +33,7 @@ pub const SHARERS: &CStr = c"sharers";
 pub struct KeeperDir(pub KeeperId);
 
 impl KeeperDir {
-    /// Recognises an entry of `/dev/shm`.
+    /// The keeper's folder that has this name in `/dev/shm`, if the name is such a folder's.
     pub fn named(entry: &[u8]) -> Option<Self> {
         KeeperId::parse(entry.strip_prefix(shm::HIDDEN.as_bytes())?).map(Self)
     }
@@ -60,7 +60,7 @@ impl KeeperDir {
         self.anchor(id).names() == Err(Errno::NOENT)
     }
 
-    /// Whether it has that segment, of its own or another keeper's. It may have died since.
+    /// Whether this keeper holds that segment, as its creator's keeper or as a sharer. The keeper may have died since.
     #[inline(never)]
     pub fn has(self, id: u64) -> bool {
         let entry: Text<112> = text!("/dev/shm/{}{}/{}/{id:x}", shm::HIDDEN, self.0, self.0.entries());
@@ -93,7 +93,7 @@ impl KeeperDir {
         is_any_left
     }
 
-    /// Whether `test` is true of one of the other keepers that have shared its segments. In doubt, it is.
+    /// Whether `test` is true of one of this keeper's sharers. It also returns true if they cannot be read.
     #[inline(never)]
     pub fn any_sharer(self, test: &mut dyn FnMut(Self) -> bool) -> bool {
         let mut test =
@@ -104,12 +104,12 @@ impl KeeperDir {
         )
     }
 
-    /// Whether a keeper that lives shares that segment.
+    /// Whether a sharer that is alive holds that segment.
     pub fn is_kept_elsewhere(self, id: u64) -> bool {
         self.any_sharer(&mut |sharer| sharer.has(id) && !sharer.is_dead())
     }
 
-    /// Whether any of its anchors is still needed for that reason.
+    /// Whether the folder has to stay, because a live sharer holds a segment whose anchor is here and still has a name.
     pub fn is_needed(self) -> bool {
         let mut is_kept = |_: BorrowedFd, entry: &CStr, _| {
             number(entry.to_bytes(), 16).is_some_and(|id| !self.anchor(id).is_nameless() && self.is_kept_elsewhere(id))
@@ -118,7 +118,7 @@ impl KeeperDir {
             && sys::any_entry(CWD, self.path().c_str(), &mut is_kept) != Ok(false)
     }
 
-    /// A connection on which `owner`'s keeper takes a segment. ECONNREFUSED if it takes no more.
+    /// Connects in order to give `owner`'s keeper a segment. Fails with ECONNREFUSED if that takes no more.
     pub(super) fn connect_to_put(self, owner: u32) -> Result<OwnedFd> {
         if self.owner()? != Some(owner) {
             return Err(Errno::CONNREFUSED);
@@ -126,7 +126,7 @@ impl KeeperDir {
         let socket = self.dial(PUT)?;
         match sys::peer(&socket)? {
             Some(peer) if peer.user == owner => Ok(socket),
-            // The keeper cannot ask who we are either, so our message has to say it.
+            // On gVisor, SO_PEERCRED does not work for the keeper either, so the message has to carry our credentials.
             None if self.owner()? == Some(owner) => net::sockopt::set_socket_passcred(&socket, true).map(|()| socket),
             _ => Err(Errno::CONNREFUSED),
         }
@@ -164,14 +164,15 @@ impl KeeperDir {
         Ok(sys::is_folder(&folder).then_some(folder.st_uid))
     }
 
-    /// Whether its keeper holds the folder's lock. Only those who could remove its names can tell.
+    /// Whether the keeper holds the folder's lock. Only its user and root can open the folder, so for others this is
+    /// false.
     #[inline(never)]
     fn is_locked(self) -> bool {
         self.open().and_then(|folder| fs::flock(folder, FlockOperation::NonBlockingLockShared))
             == Err(Errno::WOULDBLOCK)
     }
 
-    /// True only on proof.
+    /// True only on proof that the keeper has ended.
     pub fn is_dead(self) -> bool {
         self.connect().err() == Some(Errno::CONNREFUSED)
     }
@@ -181,7 +182,7 @@ impl KeeperDir {
         Ok(sys::peer(&self.connect()?.0)?.map_or(0, |peer| peer.pid))
     }
 
-    /// Sends new segments elsewhere. The keeper serves those it has, and then leaves.
+    /// Stops new segments from coming to this keeper. It goes on serving those that it has, and then exits.
     pub fn retire(self) {
         let _ = fs::unlink(self.inner_path(PUT).c_str());
     }

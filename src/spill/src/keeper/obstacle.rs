@@ -68,7 +68,7 @@ impl Obstacle {
         }
     }
 
-    /// Whether a `SHMSPILL_DIR` folder would get round it.
+    /// Whether a `SHMSPILL_DIR` folder would work in spite of this obstacle.
     pub fn spares_folders(self) -> bool {
         !matches!(self, Self::NotForkedYet | Self::NoDescriptors)
     }

@@ -20,23 +20,24 @@ const HEADER: [u8; 5] = *b"shms\x01";
 pub enum Verb {
     /// Hold the attached memfd and make its anchor. It is dropped if it has no name at hang-up.
     Put,
-    /// The same, and drop it when the sender exits.
+    /// Like [`Verb::Put`], and also drop the memfd when the sender exits.
     PutUntilExit,
     /// Send an `O_PATH` descriptor of the memfd.
     Get,
     /// The request was carried out.
     Done,
-    /// It was not.
+    /// The request was not carried out.
     Refused,
     /// Free whatever has lost its name, and then hang up.
     Settle,
-    /// The sender is exiting. If nothing is lost by that, say [`Verb::Done`] and leave. Otherwise hang up.
+    /// The sender is exiting. If no segment is lost by it, the keeper answers [`Verb::Done`] and exits too. Otherwise
+    /// it hangs up.
     Exiting,
     /// Hold the attached memfd too, for as long as its anchor with this other keeper has a name.
     HoldToo(KeeperId),
 }
 
-/// The verbs by their codes, which start at 1. That of [`Verb::HoldToo`] comes next.
+/// The verbs in the order of their codes, which start at 1. [`Verb::HoldToo`] has the next code.
 const VERBS: [Verb; 7] =
     [Verb::Put, Verb::PutUntilExit, Verb::Get, Verb::Done, Verb::Refused, Verb::Settle, Verb::Exiting];
 const HOLD_TOO: u8 = 8;
@@ -56,7 +57,7 @@ pub struct Received {
     pub message: Message,
     /// The descriptor that came with it.
     pub fd: Option<OwnedFd>,
-    /// Only if both ends have set `SO_PASSCRED`.
+    /// Who sent it. This is known only if both ends have set `SO_PASSCRED`.
     pub sender: Option<Peer>,
 }
 
@@ -85,7 +86,7 @@ impl Message {
         Some(Self { verb, id: u64::from_le_bytes(id) })
     }
 
-    /// Never waits.
+    /// Sends the message, with `fd` attached if there is one. It never waits.
     pub fn send(self, socket: impl AsFd, fd: Option<BorrowedFd>) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -96,7 +97,7 @@ impl Message {
         net::sendmsg(socket, &[IoSlice::new(self.encode().bytes())], &mut control, flags).map(drop)
     }
 
-    /// Never waits. A hang-up or nonsense is ECONNRESET.
+    /// Receives one message, and never waits. A hang-up or a malformed message gives ECONNRESET.
     pub fn receive(socket: impl AsFd) -> Result<Received> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -14,8 +14,9 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// `1:FD:SCOPE-TOKEN`: the format version, a pipe to report on, and the keeper's id. The library's
-/// file may be replaced under a running job, so later releases must still take these orders.
+/// The variable that tells a process to be a keeper. Its value is `1:FD:SCOPE-TOKEN`: the format version, a pipe to
+/// report on, and the keeper's id. The library's file may be replaced under a running job, so later releases must still
+/// accept this format.
 const ORDERS: &CStr = c"_SHMSPILL_KEEPER";
 const TIMEOUT: Duration = Duration::from_secs(4);
 const SLOW: Duration = Duration::from_millis(100);
@@ -27,7 +28,7 @@ pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
     let library = fs::open(path_of(loader::own_file())?.c_str(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let (listening, report) = pipe_with(PipeFlags::CLOEXEC)?;
 
-    // By descriptor, so that a file which is replaced meanwhile does no harm.
+    // The library is passed by descriptor, so it does no harm if its file is replaced meanwhile.
     let program: Text<32> = text!("/proc/self/fd/{}", library.as_raw_fd());
     let mut orders = Text::<80>::of(ORDERS.to_bytes());
     orders.append(format_args!("=1:{}:{id}", report.as_raw_fd()));
@@ -46,8 +47,9 @@ pub(super) fn start(scope: u64) -> Result<KeeperDir, Obstacle> {
     }
 }
 
-/// The loader's own path for a file may be relative to an earlier working directory. musl's path for itself is whatever
-/// name it was run under, which under gcompat is not its own. The kernel knows better in both cases.
+/// A path by which a loaded file can be opened now. The loader's own path may be relative to an earlier working
+/// directory. musl's path for itself is whatever it was run as, which under gcompat is another file. In both cases the
+/// path comes from `/proc/self/maps` instead.
 #[inline(never)]
 fn path_of(LoadedFile(given, address): LoadedFile) -> Result<LongPath> {
     let mut mapped = None;
@@ -61,8 +63,9 @@ fn path_of(LoadedFile(given, address): LoadedFile) -> Result<LongPath> {
     mapped.map_or_else(|| LongPath::of(&[given.to_bytes()]), Ok)
 }
 
-/// If the job is stopped just as the new keeper leaves its process group, the job's SIGCONT misses the
-/// keeper. So a slow one gets another. While the pipe is silent, the pid is still the keeper's.
+/// Waits for a new keeper's report. If the job is stopped just as the keeper leaves its process group, the job's
+/// SIGCONT misses the keeper, so a slow keeper is sent one here. While the pipe is silent, the keeper is alive and its
+/// pid cannot have been reused.
 fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle> {
     for _ in 0..TIMEOUT.as_millis() / SLOW.as_millis() {
         match wait_readable(pipe, SLOW) {

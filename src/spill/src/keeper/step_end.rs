@@ -1,8 +1,8 @@
-//! Seeing the keeper off at the end of a Slurm step.
+//! Making the keeper exit at the end of a Slurm step.
 //!
-//! When a step's tasks have exited, Slurm at once kills what is left in its cgroup, and then waits a second or more.
-//! A keeper that watched for that would be too late. So the last thing that a task does is to tell the keeper, and
-//! to wait while that leaves. It leaves if it holds nothing, or if Slurm is about to kill it.
+//! When a step's tasks have exited, Slurm at once kills what is left in its cgroup, and then waits a second or more. A
+//! keeper that watched for the tasks' exit would be too late to avoid that delay. So each task, as it exits, tells the
+//! keeper and waits for the keeper to exit. The keeper does so if it holds nothing, or if Slurm is about to kill it.
 
 use super::protocol::{Message, Verb};
 use super::wait::wait_readable;
@@ -17,10 +17,11 @@ use rustix::fd::{AsFd, OwnedFd};
 pub const TASK: &CStr = c"SLURM_TASK_PID";
 /// Under Slurm, `shmspill run` sets it to the pid of its command, since the task may lack the library.
 pub const COMMAND: &CStr = c"_SHMSPILL_COMMAND_PID";
-/// Less than Slurm would wait.
+/// How long a task waits for the keeper. It is less than Slurm would wait.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Called at load, under Slurm. Other processes get no handler, since they may forbid themselves the calls that it makes.
+/// Called at load, under Slurm. Only a task or its command gets the exit handler, since other processes may use seccomp
+/// to forbid the calls that it makes.
 pub fn prepare() {
     if !sys::is_inert() && is_task_or_command() {
         sys::at_exit(tell_keeper_at_exit);
@@ -43,8 +44,8 @@ extern "C" fn tell_keeper_at_exit() {
 fn send_exiting(socket: &OwnedFd) -> Result<()> {
     let keeper = sys::peer(socket)?.and_then(|peer| sys::open_process(peer.pid));
     Message { verb: Verb::Exiting, id: 0 }.send(socket, None)?;
-    // A keeper that stays only hangs up.
+    // A keeper that is not going to exit just hangs up, which returns early here.
     client::reply(socket, TIMEOUT)?;
-    // Slurm still finds a process for a moment after its sockets have closed.
+    // Wait for the exit itself: Slurm still finds a process briefly after its sockets have closed.
     wait_readable(keeper.as_ref().unwrap_or(socket).as_fd(), TIMEOUT)
 }

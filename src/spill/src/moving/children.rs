@@ -1,4 +1,4 @@
-//! Looking in `/proc` for a child that has inherited a descriptor, and so shares its offset.
+//! Searching `/proc` for a child that has inherited a descriptor, and so shares its file offset.
 
 use crate::sys::text::{Text, number, text};
 use crate::{Errno, keeper, sys};
@@ -6,7 +6,8 @@ use core::ffi::CStr;
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, CWD, Stat};
 
-/// False only if every process that is younger than this one was looked at, and none has the file open.
+/// Whether a child may have the file open. False only if every process that is younger than this one was examined, and
+/// none has it.
 pub fn may_hold(fd: BorrowedFd, file: &Stat) -> bool {
     let start_of = |pid| {
         // A keeper has closed all that it inherited, and may have many thousands of other descriptors.

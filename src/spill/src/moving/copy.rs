@@ -1,4 +1,4 @@
-//! Making the new file what the old one is.
+//! Giving the new file the size, group, bytes and times of the old one.
 
 use super::old_file::OldFile;
 use super::proof::Proof;

@@ -1,4 +1,5 @@
-//! This process's descriptors of a file. While it moves, every other call on them waits.
+//! This process's descriptors of a file that is to move. Their gates (see `filter::gate`) are shut during the move, so
+//! that other threads' calls on them wait.
 
 use super::refusal::Refusal;
 use crate::shm::ShmFile;
@@ -14,7 +15,7 @@ use rustix::io::{FdFlags, fcntl_getfd};
 pub const MAX: usize = 16;
 /// How long a call in progress may take. Its thread may be waiting for a processor.
 const CALL_TIMEOUT: Duration = Duration::from_millis(250);
-/// The same for a `fork`, which copies the page tables.
+/// How long a `fork` in progress may take. It has to copy the page tables.
 const FORK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One descriptor.
@@ -22,7 +23,7 @@ pub type Holder = (Descriptor, &'static Record);
 
 /// Refuses, at no cost, a descriptor that can never move.
 pub fn check_is_own(file: &ShmFile) -> Result<(), Refusal> {
-    // One with no record was inherited or received.
+    // A descriptor with no record was inherited or received.
     if file.record().is_some_and(is_own) && descriptors::is_own_process() { Ok(()) } else { Err(Refusal::NotOwn) }
 }
 
@@ -30,7 +31,8 @@ fn is_own(record: &Record) -> bool {
     !record.facts().contains(Facts::SENT) && !record.opened_at().is_inherited()
 }
 
-/// A number that was closed past the hooks keeps its record, and may be another file's by now.
+/// Whether the descriptor still refers to the file. A number that was closed without a hook keeps its record, and may
+/// be another file's by now.
 fn has_file((fd, record): Holder, file: &ShmFile) -> bool {
     descriptors::get(fd).is_some()
         && record.is_of(&file.stat)
@@ -102,12 +104,12 @@ impl Holders {
         Ok(())
     }
 
-    /// All of them.
+    /// All of the descriptors.
     pub fn iter(&self) -> impl Iterator<Item = Holder> {
         self.list.iter().flatten().copied()
     }
 
-    /// One descriptor of each description.
+    /// One descriptor for each open file description.
     pub fn descriptions(&self) -> impl Iterator<Item = Holder> {
         let first_like = |record: &Record| self.iter().find(|(_, other)| other.opened_at() == record.opened_at());
         self.iter().filter(move |(fd, record)| first_like(record).is_some_and(|(first, _)| first == *fd))

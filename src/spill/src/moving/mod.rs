@@ -1,6 +1,8 @@
 //! Moving an open file to where there is room, while the program goes on using it. A move is all or nothing.
 //!
 //! [`Move::run`] has the steps in order. The other files of this folder each serve one of them.
+//!
+//! The *mover* is the thread that does this. An *opener* is another process that opens the file meanwhile.
 
 mod children;
 mod copy;
@@ -28,19 +30,20 @@ use rustix::fs::{self, OFlags};
 
 /// How often a move is tried if others keep opening or changing the file.
 const MAX_CHANGES: usize = 16;
-/// How many milliseconds each round waits for other processes to close the file. One that only looks at it is gone
-/// in a moment, unless it has to wait for a processor. Between two rounds, this process's other threads go on.
+/// How many milliseconds each round waits for other processes to close the file. A process that only examines the file
+/// closes it almost at once, unless it has to wait for a processor. Between two rounds, this process's other threads go
+/// on.
 const ROUNDS: [u64; 5] = [2, 8, 40, 150, 300];
-/// The rounds for a file that can do without a move, or in a process that has just waited in vain.
+/// How many rounds are tried for a file that can do without a move, or in a process that has just waited in vain.
 const SHORT_ROUNDS: usize = 2;
 
-/// Keeps a program whose segments are all shared from waiting for each.
+/// Limits the waiting in a program whose segments are all open in other processes, and so can never move.
 static WAITING: BackOff = BackOff::new();
 
 /// Moves the file, so that its descriptors and its name lead to the new one, or changes nothing.
 /// `is_urgent` says that it has no room where it is.
 pub fn relocate(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Refusal> {
-    // This holds signals back too. A handler would wait at the gates that its own thread has shut.
+    // `on_own_stack` also blocks signals. A handler would otherwise use descriptors that are halfway through the move.
     let moved = holders::check_is_own(file)
         .and_then(|()| sys::on_own_stack(|| move_in_rounds(file, need, is_urgent)).unwrap_or(Err(Refusal::NoMemory)));
     moved.inspect_err(|why| debug!("the file of descriptor {} stays: {why}", file.fd.number()))
@@ -53,7 +56,7 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
         }
         // 1. Stop this process's other threads from using the file, and from starting children.
         let holders = Holders::stop(file)?;
-        // If the file was ever mapped, that mapping is its likely holder, and will not go.
+        // If the file was ever mapped, that mapping is probably what holds it, and waiting would not help.
         let timeout = if holders.were_mapped() { Duration::ZERO } else { Duration::from_millis(milliseconds) };
         let mut attempt = Move { file, need, holders: &holders, locks: None, timeout };
         let mut attempts = (0..MAX_CHANGES).map(|_| attempt.run());
@@ -71,7 +74,7 @@ struct Move<'a> {
     file: &'a ShmFile,
     need: Need,
     holders: &'a Holders,
-    /// They outlast an attempt that an opener has disturbed, so that the opener finds them and steps back.
+    /// These are kept from one attempt to the next, so that an opener which disturbed the move finds them and waits.
     locks: Option<MoverLocks>,
     /// How long to wait for other processes to close the file.
     timeout: Duration,
@@ -145,7 +148,8 @@ impl Move<'_> {
     }
 }
 
-/// An opener that waits at the lease may lack the library, and would keep the old file. So it is let in first.
+/// Fails if the old file has changed, or if an opener is waiting for the lease. That opener may lack the library, and
+/// would then go on using the old file, so the move lets it in first.
 fn check_undisturbed(old: &OldFile, proof: &Proof) -> Result<(), Refusal> {
     if old.is_unchanged() && !proof.is_contested() { Ok(()) } else { Err(Refusal::Changed) }
 }
@@ -157,7 +161,7 @@ fn publish(old: &OldFile, name: InShm, new: &NewFile, locks: &MoverLocks, proof:
     };
     check_undisturbed(old, proof)?;
     let (entry, old_link) = old.entry_at(name).ok_or(Refusal::Changed)?;
-    // A process without the library heeds no lock, so what was taken is checked once more.
+    // A process without the library ignores the name's lock, so check that the exchange has replaced the expected file.
     let is_expected = |taken: &_| sys::is_same_file(taken, &entry) && old.is_unchanged() && !proof.has_lapsed();
     match new.anchor().publish_over(name, &is_expected) {
         Ok(Exchange::Done) => old_link.iter().for_each(backing::release),

@@ -1,4 +1,5 @@
-//! Keeps a mover's exchange of a name apart from other processes' changes of that name and its metadata.
+//! Locks that keep other processes from changing a name, or its file's metadata, while a move replaces the name with a
+//! link. The process that moves the file is the *mover*.
 //!
 //! Each side takes a read lock on one byte of the folder `/dev/shm` itself, and then tests the other side's byte.
 //! The name's hash chooses the bytes. A lock ends when its holder dies. A holder may be stopped, so nobody waits long.
@@ -22,7 +23,7 @@ enum Purpose {
     Changing,
     /// A mover is exchanging it for a link.
     Exchanging,
-    /// Its file is moving, so a lease on that may be the mover's.
+    /// Its file is moving, so a lease on the file may be the mover's.
     Moving,
 }
 
@@ -37,7 +38,7 @@ impl NameKey {
     /// For a call that follows a user's link, and so may reach any name.
     pub const ANY: Self = Self { start: 0, len: SPAN };
 
-    /// Only the last part counts, since that is the same however the path is given.
+    /// The key of one name. Only the last part of the path is hashed, since that is the same however the path is spelt.
     pub fn of(name: InShm) -> Self {
         Self { start: Hash::START.bytes(name.split().1).short().into(), len: 1 }
     }
@@ -114,7 +115,8 @@ pub fn changing<T>(keys: &[NameKey], change: impl FnOnce() -> T) -> T {
     sys::without_signals(|| changing_interruptibly(keys, change))
 }
 
-/// The same for `truncate`, which may wait long for a lease. A mover that holds that lease gives up.
+/// Like [`changing`], but signals stay unblocked. It is for `truncate`, which may wait long for a lease. A mover that
+/// holds that lease gives up.
 pub fn changing_interruptibly<T>(keys: &[NameKey], change: impl FnOnce() -> T) -> T {
     let folder = Folder::open();
     if let Ok(folder) = &folder {

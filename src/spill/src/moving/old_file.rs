@@ -24,7 +24,7 @@ impl OldFile {
     pub fn examine(file: &ShmFile) -> Result<Self, Refusal> {
         let stat = fs::fstat(file.fd).or(Err(Refusal::Outdated))?;
         let spilled = if file.is_in_dev_shm() { None } else { shm::spilled(file.fd.as_fd()) };
-        // The name would become ours, and in a sticky folder its owner could no longer remove it.
+        // The link would belong to this user, so in a sticky folder the file's owner could no longer remove the name.
         let is_anothers = stat.st_uid != sys::user();
         let is_too_long = getrlimit(Resource::Fsize).current.is_some_and(|limit| stat.st_size as u64 > limit);
         if is_anothers || is_too_long || stat.st_nlink > 1 || has_attributes(file.fd) {
@@ -70,7 +70,8 @@ impl OldFile {
             .transpose()
     }
 
-    /// The `lstat` of `name`, if that still stands for this file, and the link that it is if the file has spilled.
+    /// The `lstat` of `name`, if that still stands for this file. If the file has spilled before, its link is returned
+    /// too.
     pub fn entry_at(&self, name: InShm) -> Option<(Stat, Option<Link>)> {
         let entry = name.lstat().ok()?;
         match self.spilled {

@@ -1,8 +1,10 @@
 //! Proving that no other process has a file.
 //!
-//! The kernel grants a write lease only if the file has one open description. So the program's descriptions
-//! are let go, and a new one asks. A mapping, or a descriptor anywhere else, keeps an old one alive and is seen.
-//! Reopening unshares the file offset for good, so it is done only after a check that no child shares that.
+//! The kernel grants a write lease only if the file has a single open file description. So the program's descriptors
+//! are pointed at one new description, which closes the old ones, and the lease is requested on that. A mapping, or a
+//! descriptor in another process, keeps an old description alive and makes the request fail.
+//!
+//! Reopening unshares the file offset for good, so it is done only after a check that no child shares the offset.
 
 use super::children;
 use super::holders::{self, Holders};
@@ -17,7 +19,7 @@ use core::time::Duration;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FlockOperation, OFlags, SeekFrom};
 
-/// What `F_GETFL` shows of the program's choices, as against how the file was found or made.
+/// The flags from `F_GETFL` that a reopened file must keep. The others only say how the file was found or made.
 const KEPT_FLAGS: OFlags =
     OFlags::from_bits_retain((libc::O_ACCMODE | libc::O_APPEND | libc::O_NONBLOCK | libc::O_SYNC) as u32)
         .union(OFlags::NOATIME.union(OFlags::DIRECT).union(OFlags::PATH));
@@ -34,11 +36,11 @@ pub enum Evidence {
     KnownProgram,
 }
 
-/// Checks all that can be checked without letting go of the program's descriptions. Other processes get
+/// Makes all the checks that are possible without closing the program's open file descriptions. Other processes get
 /// `timeout` to close the file.
 pub fn check(file: &ShmFile, holders: &Holders, timeout: Duration) -> Result<Evidence, Refusal> {
     for (fd, _) in holders.descriptions() {
-        // Letting go would drop a lock.
+        // Closing a description would drop its locks.
         let held = match sys::held_locks(fd.as_fd()) {
             Ok(held) => held,
             Err(errno @ (Errno::MFILE | Errno::NFILE)) => return Err(errno.into()),
@@ -56,7 +58,7 @@ pub fn check(file: &ShmFile, holders: &Holders, timeout: Duration) -> Result<Evi
     if leased.is_err() && (leased != Err(Errno::AGAIN) || !sys::has_tmpfs_leases()) {
         return check_without_lease(file, holders, timeout);
     }
-    // With several descriptions, it is our own that keep the lease away.
+    // If this process has several descriptions, those alone make the lease fail, so waiting would show nothing.
     if leased.is_err() && holders.descriptions().count() == 1 {
         sys::wait_until(timeout, || {
             leased = sys::take_lease(file.fd.as_fd());
@@ -85,20 +87,20 @@ fn check_children(file: &ShmFile, holders: &Holders, timeout: Duration) -> Resul
     let may_be_inherited =
         !file.is_about_to_be_filled() && holders.iter().any(|(_, record)| record.opened_at().has_child_since());
     if may_be_inherited && children::may_hold(file.fd.as_fd(), &file.stat) {
-        // It may be about to `exec`. Searching `/proc` is slow, so that is left to the next round.
+        // The child may be about to `exec`. Searching `/proc` is slow, so the next search is left to the next round.
         sys::sleep(timeout);
         return Err(Refusal::Shared);
     }
     Ok(())
 }
 
-/// A spill file that dies with its creator carries a shared `flock` of ours.
+/// Whether the file carries the library's own shared `flock`, as a spill file does that dies with its creator.
 fn has_our_flock(file: &ShmFile) -> bool {
     !file.is_in_dev_shm() && file.usage.contains(Usage::DIES_WITH_CREATOR)
 }
 
-/// While this exists, the program's descriptors all have one temporary description, which has the lease.
-/// When it is dropped, they get descriptions like their own again.
+/// While this exists, all of the program's descriptors of the file refer to one temporary description, which holds the
+/// lease. Dropping it gives them descriptions with their old flags and offsets again.
 pub struct Proof<'a> {
     holders: &'a Holders,
     old: Descriptor,
@@ -109,7 +111,7 @@ pub struct Proof<'a> {
 }
 
 impl<'a> Proof<'a> {
-    /// Proves it, or leaves the program's descriptors as good as they were.
+    /// Proves that no other process has the file. On failure, the program's descriptors keep their flags and offsets.
     pub fn obtain(
         file: &ShmFile,
         holders: &'a Holders,
@@ -127,7 +129,7 @@ impl<'a> Proof<'a> {
         holders.iter().try_for_each(|(fd, _)| fd.replace(&temporary)).or(Err(Obstacle::NoDescriptors))?;
         drop(temporary);
 
-        // A reader of `/proc/PID/fd` holds the old description for a moment, even if nobody has the file open.
+        // A reader of `/proc/PID/fd` holds the old description briefly, even if nobody has the file open.
         let timeout = timeout.max(Duration::from_micros(100));
         if !is_leased || sys::wait_until(timeout, || sys::take_lease(file.fd.as_fd()).is_ok()) {
             Ok(proof)
@@ -136,17 +138,19 @@ impl<'a> Proof<'a> {
         }
     }
 
-    /// Whether somebody is waiting to open or truncate the file. They may not be preloaded, and would keep the old one.
+    /// Whether another process is waiting to open or truncate the file. It may lack the library, and would then go on
+    /// using the old file.
     pub fn is_contested(&self) -> bool {
         self.is_leased && !sys::has_intact_lease(self.old.as_fd())
     }
 
-    /// Whether the kernel has let them in, as it does when the mover is stopped for long.
+    /// Whether the kernel has broken the lease and let that process in, as it does if this process is stopped for long.
     pub fn has_lapsed(&self) -> bool {
         self.is_contested() && !sys::held_locks(self.old.as_fd()).is_ok_and(|held| held.lease)
     }
 
-    /// Opens `new` as the program had opened the old file. Its own description serves for one, if it is alike.
+    /// Opens `new` once for each of the program's descriptions, with the same flags and offset. The first reuses the
+    /// description of `new` itself if it is plain `O_RDWR`.
     pub fn open_like_program(&self, new: BorrowedFd) -> Result<Descriptions> {
         let mut descriptions = Descriptions::default();
         for (at, &(flags, offset)) in self.states[..self.holders.descriptions().count()].iter().enumerate() {
@@ -180,7 +184,8 @@ impl Drop for Proof<'_> {
         for (at, ((fd, _), &(flags, offset))) in self.holders.descriptions().zip(&self.states).enumerate() {
             match open(fd.as_fd(), (flags, offset), self.has_our_flock) {
                 Ok(description) => self.give(at, &description),
-                // Somebody has just taken the file's mode away, so the temporary description has to do.
+                // Reopening fails if the file's mode has just been changed, so the program keeps the temporary
+                // description.
                 Err(_) => _ = (fs::fcntl_setfl(fd, flags), fs::seek(fd, SeekFrom::Start(offset))),
             }
         }

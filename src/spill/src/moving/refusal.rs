@@ -36,7 +36,7 @@ pub enum Refusal {
     Stays(Stay),
     /// The memory limit would be passed.
     NoMemory,
-    /// Neither a folder nor a memfd could be had.
+    /// Neither a `SHMSPILL_DIR` folder nor a memfd was available.
     NoBacking(Obstacle),
     /// Another thread has just moved it, or closed the descriptor.
     Outdated,
@@ -45,7 +45,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// For a system call that failed on the way.
+    /// The refusal for a failed system call: a lack of descriptors if `errno` says so, and else `otherwise`.
     pub(super) fn of(errno: Errno, otherwise: Self) -> Self {
         if matches!(errno, Errno::MFILE | Errno::NFILE) { errno.into() } else { otherwise }
     }

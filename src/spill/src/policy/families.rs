@@ -29,7 +29,7 @@ pub struct Family {
     shm_open: &'static [&'static str],
     /// The names that it makes by `open`. These must have its exact shape, or users' files would match.
     open: &'static [&'static str],
-    /// The names that it makes by `mkstemp`, just as exact.
+    /// The names that it makes by `mkstemp`. These must have its exact shape too.
     mkstemp: &'static [&'static str],
     /// What may be assumed of its segments.
     pub usage: Usage,

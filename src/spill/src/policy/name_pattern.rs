@@ -44,7 +44,7 @@ fn split_extension(name: &[u8]) -> (&[u8], &[u8]) {
     name.split_at(name.iter().rposition(|&byte| byte == b'.').filter(is_extension).unwrap_or(name.len()))
 }
 
-/// A pid or a port, as against the first digits of a random hexadecimal number.
+/// Whether a name starts with a short number such as a pid or a port, and not with a random hexadecimal string.
 fn starts_with_number(name: &[u8]) -> bool {
     name.split(is_separator).next().is_some_and(|word| (1..8).contains(&word.len()) && is_number(word))
 }

@@ -12,7 +12,7 @@ use core::fmt::{self, Display, Formatter};
 pub enum Stay {
     /// `SHMSPILL_MODE` is off.
     Off,
-    /// Neither the table nor `SHMSPILL_NAMES` has the name.
+    /// The name is not listed: it is neither a known program's nor in `SHMSPILL_NAMES`.
     Unlisted,
     /// `SHMSPILL_NAMES` excludes the name.
     Excluded,
@@ -48,7 +48,7 @@ impl Display for Stay {
     }
 }
 
-/// What is known of a name that the table or `SHMSPILL_NAMES` has.
+/// What is known of a *listed* name: one that is a known program's (see `families.rs`), or is in `SHMSPILL_NAMES`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NameMatch {
     /// What may be assumed of it.
@@ -71,7 +71,7 @@ pub fn may_spill(settings: &Settings, name: &[u8]) -> Result<(), Stay> {
     }
 }
 
-/// Looks a new name up in the table and in `SHMSPILL_NAMES`. `is_exclusive` means `O_EXCL`.
+/// Looks a new name up among the known programs and in `SHMSPILL_NAMES`. `is_exclusive` means `O_EXCL`.
 pub fn match_name(
     settings: &Settings,
     name: &[u8],

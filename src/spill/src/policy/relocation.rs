@@ -10,7 +10,7 @@ const LARGE_FRACTION: u64 = 64;
 /// What an open file is to its program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Somebody may mean to keep it. That holds however it is sized or mapped.
+    /// It is not shared memory, and somebody may mean to keep it. That holds however it is sized or mapped.
     Ordinary,
     /// It was opened by `shm_open`.
     Segment,

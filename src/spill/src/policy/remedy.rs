@@ -9,7 +9,7 @@ use core::fmt::{self, Display, Formatter, Write};
 /// What is known of a file that found no room.
 #[derive(Clone, Copy)]
 pub enum Made<'a> {
-    /// It would have spilled as it was made, had `/dev/shm` not looked ample then.
+    /// It would have spilled as it was made, but `/dev/shm` had enough room at that time.
     OnLargeShm,
     /// By `shm_open`, with this name.
     AsSegment(&'a [u8]),
@@ -57,13 +57,15 @@ impl<'a> Remedy<'a> {
             Made::AtPath { path, is_private } => glob_for(path, is_private),
         };
         let glob = if values::has_room_for(&settings.names, glob.bytes()) { glob } else { Text::of(b"**") };
-        // What counts is the free space when the file is made, which may be all of /dev/shm.
+        // The library goes by the free space when the file is made, and on the next run all of /dev/shm may be free
+        // then.
         let is_always = glob.bytes() != b"**" && Room { free: room.total, ..room }.is_large_enough(settings);
         Self::Spill { settings, glob: Some(glob), is_always }
     }
 
-    /// Keeps a file in `/dev/shm`, if it would have had its `needed` bytes but for the `taken` bytes of known
-    /// programs' segments. How much a file that is being written needs is unknown, and counts as 0.
+    /// The remedy that keeps an ordinary file in `/dev/shm` by making known programs' segments spill. It applies only
+    /// if the `taken` bytes of those segments are why the file lacks its `needed` bytes. For a file that is being
+    /// written, `needed` is unknown and counts as 0.
     pub fn keep_room(settings: &Settings, room: Room, needed: u64, taken: u64) -> Option<Self> {
         // With a minimum above its size, /dev/shm always has less than that free.
         let is_set_already = Room { free: room.total, ..room }.is_below_min_free(settings);
@@ -112,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn a_shm_that_can_look_ample_needs_the_mode_too() {
+    fn a_shm_that_can_count_as_large_enough_needs_the_mode_too() {
         assert_eq!(remedy(b"", Made::AsSegment(b"0a1b2c3d"), true), "SHMSPILL_NAMES='*' SHMSPILL_MODE=always");
         assert_eq!(remedy(b"", Made::OnLargeShm, true), "SHMSPILL_MODE=always");
     }

@@ -19,11 +19,11 @@ pub struct Room {
 /// Whether there is room for some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
-    /// There is, and the reserve for semaphores stays free.
+    /// The bytes fit, and the reserve for semaphores stays free.
     Yes,
-    /// They would take some of that reserve.
+    /// The bytes fit only by taking some of that reserve.
     Barely,
-    /// There is not.
+    /// The bytes do not fit.
     No,
 }
 

@@ -1,7 +1,7 @@
 //! The programs that ask for the free space first, and refuse to try if it is short.
 //!
-//! Whoever is told of room and then writes an ordinary file meets the real limit. So each program is
-//! recognised as narrowly as it can be: by the call that it uses, and by where that call comes from.
+//! A program that is told of extra room, and then writes an ordinary file, still meets the real limit. So each program
+//! is recognised as narrowly as it can be: by the call that it uses, and by where that call comes from.
 
 use super::glob;
 use crate::sys::text::{contains, split_path};
@@ -31,7 +31,7 @@ pub struct MappedCode {
 }
 
 impl MappedCode {
-    /// Takes in one file of code. `is_caller` says that the call returns into it.
+    /// Adds one mapped file of code. `is_caller` says that the call returns into that file.
     pub fn add(&mut self, path: &[u8], is_caller: bool) {
         let file = split_path(path).1;
         if is_caller {
@@ -69,14 +69,14 @@ mod tests {
     }
 
     #[test]
-    fn open_mpi_is_told_and_the_rest_of_its_process_is_not() {
+    fn open_mpi_sees_extra_room_and_the_rest_of_its_process_does_not() {
         assert!(reports_extra_room(Call::Statfs, "/lib/libopen-pal.so.40", "/bin/job"));
         assert!(!reports_extra_room(Call::Statvfs, "/lib/libfabric.so.1", "/lib/libopen-pal.so.40"));
         assert!(!reports_extra_room(Call::Statfs, "/bin/job", "/lib/libopen-pal.so.40"));
     }
 
     #[test]
-    fn vllm_and_ray_are_told_through_their_own_calls_only() {
+    fn vllm_and_ray_see_extra_room_through_their_own_calls_only() {
         let (python, vllm, ray) = ("/bin/python3", "/site/vllm/_C.abi3.so", "/site/ray/_raylet.so");
         assert!(reports_extra_room(Call::Statvfs, python, vllm) && !reports_extra_room(Call::Fstatvfs, python, vllm));
         assert!(reports_extra_room(Call::Fstatvfs, python, ray) && !reports_extra_room(Call::Statvfs, python, ray));

@@ -77,14 +77,16 @@ fn write(message: fmt::Arguments) {
     let mut text = Text::<1536>::EMPTY;
     text.append(format_args!("shmspill: {message}"));
     let parts = [text.bytes(), b"\n"].map(rustix::io::IoSlice::new);
-    // Another writer may take a pipe's last room first. O_NONBLOCK on stderr itself would affect the program.
+    // Another writer may fill a pipe after the poll, so write through a separate non-blocking descriptor. Setting
+    // O_NONBLOCK on stderr itself would affect the program.
     let is_pipe = fs::fstat(sys::STDERR).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let own = is_pipe.then(|| sys::reopen(sys::STDERR, flags).ok()).flatten();
     let _ = rustix::io::writev(own.as_ref().map_or(sys::STDERR, AsFd::as_fd), &parts);
 }
 
-/// False too for a broken pipe, which would raise SIGPIPE. A stalled reader is waited for only once.
+/// Whether stderr can take a line. False for a broken pipe too, since writing would raise SIGPIPE. A stalled reader is
+/// waited for only once.
 fn stderr_has_room() -> bool {
     static IS_STALLED: AtomicBool = AtomicBool::new(false);
     let timeout = if IS_STALLED.load(Relaxed) { Duration::ZERO } else { TIMEOUT };

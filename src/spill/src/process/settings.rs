@@ -10,7 +10,7 @@ static SETTINGS: OnceRef<Settings> = OnceRef::new();
 /// The variable with which `shmspill doctor` marks the processes that try a backing.
 pub const TRIAL: &CStr = c"_SHMSPILL_TRIAL";
 
-/// Whether this is such a process. It must leave what it finds as it is, since dead names are evidence.
+/// Whether this process is a trial of `shmspill doctor`. It must not clean up, since dead names are evidence.
 pub fn is_trial() -> bool {
     !sys::variable(TRIAL).is_empty()
 }

@@ -23,12 +23,12 @@ pub fn mistakes_in_settings() {
     }
 }
 
-/// Neither a folder nor a memfd could be had.
+/// Says why a name cannot spill: neither a `SHMSPILL_DIR` folder nor a memfd was available.
 pub fn no_backing(name: InShm, obstacle: Obstacle) {
     let folder = if obstacle.spares_folders() { ". If there is a second tmpfs, put it in SHMSPILL_DIR" } else { "" };
     match obstacle {
         Obstacle::NoDescriptors => out_of_descriptors(),
-        // It may well fit. If it does not, the line for that names the same cause.
+        // The file may well fit, so do not warn yet. If it does not, the warning about room names the same cause.
         Obstacle::NoProc | Obstacle::Proot => debug!("{name} stays: {obstacle}"),
         _ => warning_once!("{name} stays in /dev/shm: {obstacle}{folder}"),
     }
@@ -93,7 +93,7 @@ pub fn no_stand_in(name: InShm, folder: &CStr, errno: Errno) {
     warning_once!("{name} cannot be made, and neither can {folder} ({}). Make /dev/shm or /tmp writable", Why(errno));
 }
 
-/// That folder is there, and somebody else controls it.
+/// The stand-in folder exists, but another user controls it.
 pub fn unsafe_stand_in(name: InShm, folder: &CStr) {
     let folder = Escaped(folder.to_bytes());
     warning_once!(
@@ -102,7 +102,7 @@ pub fn unsafe_stand_in(name: InShm, folder: &CStr) {
     );
 }
 
-/// A name cannot be made, because a dead link that we may not remove has it.
+/// A name cannot be made, because it is taken by a dead link that this process cannot remove.
 pub fn undeletable_link(name: InShm, errno: Errno) {
     match errno {
         Errno::TIMEDOUT => warning!(

@@ -20,7 +20,7 @@ use rustix::fd::AsFd;
 use rustix::fs::{self, OFlags};
 use rustix::io::{FdFlags, fcntl_getfd};
 
-/// How a file came to lack room. A process says each at most once.
+/// How a file came to lack room. A process warns at most once for each kind.
 #[derive(Clone, Copy)]
 enum Occasion {
     /// A call that writes or allocates has failed.
@@ -31,12 +31,13 @@ enum Occasion {
     Refused(u64, Refusal),
 }
 
-/// A call that writes or allocates has found `/dev/shm` full. The file needs `needed` more bytes, or 0 if that is unknown.
+/// A call that writes or allocates has found `/dev/shm` full. `needed` is how many more bytes the file needs, or 0 if
+/// that is unknown.
 pub fn full(file: &ShmFile, needed: u64) {
     explain(file, Occasion::Failed, needed.max(sys::holes(&file.stat)));
 }
 
-/// The same for a `SHMSPILL_DIR` folder.
+/// A call that writes or allocates has found a `SHMSPILL_DIR` folder full.
 pub fn folder_is_full(_: &ShmFile) {
     warning_once!(
         "the SHMSPILL_DIR folder has no room for a file that is being written. Enlarge it, or unset SHMSPILL_DIR"
@@ -99,7 +100,7 @@ struct Warning<'a> {
     needed: u64,
     room: Room,
     name: &'a dyn Display,
-    /// From `/dev/shm`. It is empty if it cannot be found.
+    /// The file's path relative to `/dev/shm`. It is empty if it cannot be found.
     path: &'a [u8],
 }
 
@@ -129,7 +130,7 @@ impl Warning<'_> {
             Err(Stay::Excluded) => return warning!("{self}. To let it spill, drop its exclusion from SHMSPILL_NAMES"),
             Err(Stay::Unlisted) => facts & (Facts::LISTED | Facts::CAN_MOVE_LATER) == Facts::LISTED,
             Err(_) => return,
-            Ok(listing) => !listing.can_move_later,
+            Ok(matched) => !matched.can_move_later,
         };
         if self.file.kind() == Kind::Ordinary
             && let taken = occupants::taken_by_known_segments(self.room)
@@ -157,7 +158,8 @@ impl Warning<'_> {
                 "{self}. It was opened without the library, by a process that lacks it or by a call that bypasses it, \
                  so no setting can help. Enlarge /dev/shm"
             ),
-            // Had its creator had these settings, it would have spilled as it was made.
+            // With these settings the file would have spilled as it was made, so its creator must have had other
+            // settings.
             _ if would_spill_as_made
                 && !facts.contains(Facts::LISTED)
                 && (is_always_small || settings.spills_everything()) =>
@@ -192,9 +194,10 @@ impl Warning<'_> {
     }
 }
 
-/// A descriptor with no record may also have been inherited from a process that has the library, and a setting would
-/// then reach that process. The library opens files in `/dev/shm` with `O_NOFOLLOW`, and no descriptor that is closed
-/// on `exec` has been inherited. Descriptors 0 to 2 nearly always have.
+/// Whether the file was opened without the library, so that no setting can help. A missing record does not prove that,
+/// since the descriptor may have been inherited from a process that has the library. But a close-on-exec descriptor was
+/// not inherited, and the library opens files in `/dev/shm` with `O_NOFOLLOW`. Descriptors 0 to 2 are nearly
+/// always inherited, so they do not count.
 fn was_opened_past_the_hooks(file: &ShmFile) -> bool {
     file.record().is_none()
         && file.fd.number() > 2

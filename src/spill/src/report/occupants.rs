@@ -12,7 +12,8 @@ const LEVELS: u32 = 8;
 
 /// The bytes that such segments take, or 0 if no process is seen to use one.
 ///
-/// NCCL and PyTorch remove their names at once. So the figure is all that is in use, less the files of other names.
+/// NCCL and PyTorch remove their names at once, so their segments cannot be counted directly. The figure is all the
+/// space in use, less the files that have other names.
 #[inline(never)]
 pub fn taken_by_known_segments(room: Room) -> u64 {
     let mut taken = room.total.saturating_sub(room.free);

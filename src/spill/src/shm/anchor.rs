@@ -10,7 +10,7 @@ use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, RenameFlags, Stat};
 
-/// What an anchor knows better than the file behind it does.
+/// The parts of a segment's `stat` that come from its anchor, and not from the file that has its bytes.
 #[derive(Clone, Copy)]
 pub struct Naming {
     /// How many names the segment has.
@@ -32,12 +32,12 @@ impl Naming {
     }
 }
 
-/// What came of taking a name over.
+/// The result of [`Anchor::publish_over`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exchange {
-    /// It is the segment's now.
+    /// The name now belongs to the segment.
     Done,
-    /// It was gone, or did not stand for the expected file. It is as it was.
+    /// The name was gone, or did not stand for the expected file. It has been left as it was.
     NameChanged,
 }
 
@@ -65,8 +65,8 @@ impl Anchor {
         name.on_main_mount(|name| fs::linkat(CWD, self.0.c_str(), name.at, name.path, AtFlags::empty()))
     }
 
-    /// Takes a name away from the file or link that has it, in one step. `is_expected` is then shown what
-    /// that was. If it says no, the name is given back.
+    /// Gives the segment a name that another file or link has, in one atomic exchange. `is_expected` is then called
+    /// with the `lstat` of what was replaced. If it returns false, the exchange is undone.
     pub fn publish_over(&self, name: InShm, is_expected: &dyn Fn(&Stat) -> bool) -> Result<Exchange> {
         let staged = self.staged();
         fs::link(self.0.c_str(), staged.c_str())?;
@@ -97,7 +97,7 @@ impl Anchor {
         self.naming().map(|naming| naming.names)
     }
 
-    /// All that it knows.
+    /// The segment's count of names, its device and its change time.
     pub fn naming(&self) -> Result<Naming> {
         fs::lstat(self.0.c_str()).map(|anchor| Naming::of(&anchor))
     }
@@ -114,7 +114,7 @@ impl Anchor {
 
     /// Changes the owner of the anchor, and so of all its names.
     pub fn give_to(&self, user: u32) -> Result<()> {
-        // Through one descriptor, since root is acting in another user's folder.
+        // Check and change through one descriptor, since root is acting in a folder that another user can change.
         let anchor = fs::open(self.0.c_str(), OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         Target::parse(sys::read_link(&anchor, c"")?.bytes()).ok_or(Errno::INVAL)?;
         if fs::fstat(&anchor)?.st_uid == user {

@@ -1,7 +1,7 @@
-//! What this process knows of the descriptors that it has opened in `/dev/shm`: one record for each.
+//! What this process knows of the descriptors that it has opened in `/dev/shm`: one *record* for each.
 //!
-//! A raw system call can close a descriptor unseen. So a record counts only if it [is of](Record::is_of)
-//! the file that the descriptor has now. A missing record can cost a rescue, and never a byte.
+//! A raw system call can close a descriptor unseen. So a record counts only if it [is of](Record::is_of) the file that
+//! the descriptor has now. Without a record a file cannot move, but no data is lost.
 
 pub use filter::gate::is_own_process;
 
@@ -24,7 +24,7 @@ bitflags::bitflags! {
     pub struct Facts: u16 {
         /// It came from `shm_open`.
         const BY_SHM_OPEN = 1;
-        /// It was opened with `O_CREAT`, under a name that the table or `SHMSPILL_NAMES` has.
+        /// It was opened with `O_CREAT`, under a name that is a known program's or is in `SHMSPILL_NAMES`.
         const LISTED = 1 << 1;
         /// It is a known program's, and was left in `/dev/shm` until its size is known.
         const CAN_MOVE_LATER = 1 << 2;
@@ -34,7 +34,7 @@ bitflags::bitflags! {
         const MEMFD = 1 << 4;
         /// Its file is in a `SHMSPILL_DIR` folder.
         const SPILL_FILE = 1 << 5;
-        /// Either of those two.
+        /// Its file has spilled, to a memfd or to a folder.
         const SPILLED = Self::MEMFD.bits() | Self::SPILL_FILE.bits();
         /// It has been mapped.
         const MAPPED = 1 << 6;
@@ -42,7 +42,7 @@ bitflags::bitflags! {
         const FOUND_EMPTY = 1 << 7;
         /// It has been sent over a socket.
         const SENT = 1 << 8;
-        /// Other descriptors have shared its description.
+        /// Another descriptor has had the same open file description, through `dup` or its kin.
         const DUPLICATED = 1 << 9;
         /// glibc may use this number without passing the hooks, as its streams do.
         const USED_BY_LIBC = 1 << 10;
@@ -58,7 +58,7 @@ bitflags::bitflags! {
 }
 
 impl Facts {
-    /// These belong to the number, and the others to the description.
+    /// The facts that belong to one descriptor number. The others belong to the open file description.
     const OF_NUMBER: Self = Self::USED_BY_LIBC.union(Self::SPARSE);
 
     /// Which backing a file is on.
@@ -67,10 +67,10 @@ impl Facts {
     }
 }
 
-/// How a description came to be.
+/// What is known of an open file description when it is opened.
 #[derive(Clone, Copy, Default)]
 pub struct Opened {
-    /// Just before it was opened.
+    /// The sequence number from just before it was opened.
     pub at: SequenceNumber,
     /// What was known then.
     pub facts: Facts,
@@ -78,10 +78,10 @@ pub struct Opened {
     pub usage: Usage,
 }
 
-/// One descriptor.
+/// What is known of one descriptor.
 #[derive(Default)]
 pub struct Record {
-    /// Every call on the descriptor passes it.
+    /// Every call on the descriptor passes this gate, which a move of its file shuts.
     pub gate: Gate<6>,
     file: AtomicU64,
     opened_at: AtomicU64,
@@ -100,12 +100,12 @@ impl Record {
         self.is_of_inode((file.st_dev, file.st_ino))
     }
 
-    /// The same, by device and inode number.
+    /// Like [`Self::is_of`], for a device and an inode number.
     pub fn is_of_inode(&self, (device, inode): (u64, u64)) -> bool {
         self.file.load(SeqCst) == Hash::START.number(device).number(inode).0
     }
 
-    /// When its description was opened. Duplicates, and only they, have the same.
+    /// When its open file description was opened. Two descriptors have the same value only if they are duplicates.
     #[inline]
     pub fn opened_at(&self) -> SequenceNumber {
         SequenceNumber::from_bits(self.opened_at.load(SeqCst))
@@ -200,8 +200,9 @@ pub fn is_on_read_only_mount(fd: Descriptor) -> bool {
     })
 }
 
-/// Makes a call that takes or ends a lock. It may wait for hours and be left by `longjmp`, so it passes no gate.
-/// A move that overlaps it may lose the lock, before the program knows that it has it. The call is then made again.
+/// Makes a call that takes or ends a lock. Such a call may wait for hours and be left by `longjmp`, so it passes no
+/// gate. A move that overlaps it may drop the lock before the program knows that it has it, so the call is then made
+/// again.
 pub fn pass_lock_call<T>(fd: Descriptor, call: impl Fn() -> crate::Result<T>) -> crate::Result<T> {
     const MAX_REPEATS: usize = 16;
     for _ in 0..MAX_REPEATS {
@@ -220,8 +221,8 @@ pub fn note_move_begun() {
     MOVES.fetch_add(1, SeqCst);
 }
 
-/// Once there are records, every `vfork` is behind a gate. While that is empty, none is in progress, so `getpid`
-/// can be skipped.
+/// False in a child of `vfork`. Once there are records, every `vfork` passes `ALL_DESCRIPTORS`. If that gate is empty,
+/// no `vfork` is in progress, so `getpid` can be skipped.
 fn may_change_records() -> bool {
     filter::has_records() && gate::has_owner() && fork_tracking::ALL_DESCRIPTORS.is_empty() || is_own_process()
 }

@@ -10,18 +10,18 @@ use crate::{Errno, Result, sys};
 use rustix::fd::AsFd;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
-/// One of our links, as it was at one moment.
+/// One of our links, as it was when it was read.
 #[derive(Clone)]
 pub struct Link {
     /// It always parses as a [`Target`].
     text: Path,
     /// The user who made it.
     pub owner: u32,
-    /// It shows no names if the anchor is gone.
+    /// The segment's names, by the link count. It counts one too few if the anchor is gone.
     pub naming: Naming,
 }
 
-/// What a path leads to.
+/// What kind of file a name in `/dev/shm` is.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub enum Found {
     /// One of our links.
@@ -32,7 +32,7 @@ pub enum Found {
     OtherFile,
 }
 
-/// Looks at a name without following it.
+/// Finds out what kind of file a name is, without following it.
 #[inline(never)]
 pub fn classify(name: InShm) -> Result<Found> {
     // Through one descriptor, the owner and the text are sure to be those of the same link.
@@ -67,10 +67,10 @@ impl Link {
         sys::with_link_text(name.at, name.path, |text| Self::new(text, &name.lstat().ok()?))
     }
 
-    /// Locates a name, however it is spelt, if it is one of our links. Any other costs one system call.
+    /// Resolves a path, however it is spelt, if it ends in one of our links. Any other path costs one system call.
     #[inline(never)]
-    pub fn locate(name: PathAt) -> Option<InShm> {
-        sys::with_link_text(name.at, name.path, |text| Target::parse(text).map(drop)).and_then(|()| locate(name))
+    pub fn locate(given: PathAt) -> Option<InShm> {
+        sys::with_link_text(given.at, given.path, |text| Target::parse(text).map(drop)).and_then(|()| locate(given))
     }
 
     /// Where it points.
@@ -83,7 +83,8 @@ impl Link {
         Target::parse(self.text.bytes()).expect("checked when the link was read")
     }
 
-    /// A link must not open a file that its owner could not have put in `/dev/shm` directly.
+    /// Whether the link may be followed to `file`. It must not open a file that its owner could not have put in
+    /// `/dev/shm` directly.
     pub fn may_lead_to(&self, file: &fs::Stat) -> bool {
         sys::is_regular(file) && (file.st_uid == self.owner || self.owner == 0)
     }
@@ -93,8 +94,8 @@ impl Link {
         sys::with_link_text(name.at, name.path, |text| Some(text == self.text.bytes())) == Some(true)
     }
 
-    /// Removes a link that leads nowhere. Under the lock, so that a second process that found it dead
-    /// does not remove the new segment that the first has made since.
+    /// Removes a link that leads nowhere. It needs the lock: of two processes that found the link dead, the second
+    /// could otherwise remove a new segment that the first has made since.
     pub fn remove_dead(&self, name: InShm, _lock: &Lock) -> Result<()> {
         if !self.is_at(name) {
             return Ok(());

@@ -29,7 +29,8 @@ pub struct ShmFolder<'a> {
     depth: usize,
 }
 
-/// Finds out whether a name is in `/dev/shm`. To an inert library nothing is, so it does nothing.
+/// Finds out whether a path is in `/dev/shm`. For a second copy of the library, or in a setuid program, the answer is
+/// always no, which is what makes the library do nothing there.
 #[inline(never)]
 pub fn locate(name: PathAt) -> Option<InShm> {
     let depth = match name.split() {
@@ -41,13 +42,13 @@ pub fn locate(name: PathAt) -> Option<InShm> {
     depth.map(|depth| InShm { name, depth })
 }
 
-/// The same for an open folder.
+/// Finds out whether an open folder is `/dev/shm`, or lies below it.
 #[inline(never)]
 pub fn locate_folder(fd: BorrowedFd) -> Option<ShmFolder> {
     depth(fd, b"", name::PATH).filter(|_| !sys::is_inert()).map(|depth| ShmFolder { fd, depth })
 }
 
-/// Whether a path leads to such a folder.
+/// Whether a path leads to `/dev/shm`, or to a folder below it.
 #[inline(never)]
 pub fn is_shm_folder(path: &CStr) -> bool {
     sys::with_path(&[path.to_bytes(), b"/any"], |inside| Ok(locate(PathAt::new(inside)).is_some())) == Ok(true)
@@ -73,8 +74,8 @@ impl InShm<'_> {
         self.depth
     }
 
-    /// Whether it was reached through a read-only mount. The kernel would then refuse to change a native file, but it
-    /// knows nothing of that mount when it is given a spilled one.
+    /// Whether the name was reached through a read-only mount. The kernel would then refuse to change a file that is in
+    /// `/dev/shm`, but a spilled file is on another mount, so the library has to refuse.
     #[inline(never)]
     pub fn is_read_only(self) -> bool {
         let folder = self.split().0;
@@ -85,7 +86,7 @@ impl InShm<'_> {
         mount.is_ok_and(|mount| mount.f_flags as u64 & libc::ST_RDONLY != 0)
     }
 
-    /// Shows `work` its path from `/dev/shm`, which is what globs are matched against.
+    /// Calls `work` with the name's path relative to `/dev/shm`, which is what globs are matched against.
     #[inline(never)]
     pub fn with_inner_path<T>(self, work: impl FnOnce(&[u8]) -> T) -> T {
         let is_plain = |path: &&[u8]| path.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."));
@@ -97,8 +98,9 @@ impl InShm<'_> {
         }
     }
 
-    /// Links or renames to this name. It may have been reached through another mount of the same folder, such as the
-    /// one that `/dev/shm` was bound from, and is then spelt anew.
+    /// Makes a `call` that links or renames to this name. The name may have been reached through another mount of the
+    /// same folder, such as the one that `/dev/shm` was bound from. That gives EXDEV, and the call is then repeated
+    /// with a path through `/dev/shm` itself.
     pub fn on_main_mount(self, call: impl Fn(PathAt) -> Result<()>) -> Result<()> {
         match call(self.name) {
             Err(Errno::XDEV) => {

@@ -8,7 +8,8 @@ use rustix::fs::{self, CWD, FlockOperation};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Lets one process at a time start a keeper or remove dead links. Having one proves that it is held.
+/// Lets one process at a time start a keeper, remove dead links, or allocate near the memory limit. The lock is held
+/// for as long as this value exists.
 pub struct Lock(OwnedFd);
 
 impl Lock {

@@ -1,7 +1,7 @@
 //! The mode and group that a new file would get.
 //!
-//! Asking for the umask would mean changing it, under other threads' feet. Making a real file in the
-//! name's folder gives the answer, default ACLs and setgid folders included, and checks our right to.
+//! Reading the umask means changing it, which would affect other threads. Instead, a real file is made in the name's
+//! folder. That also accounts for default ACLs and setgid folders, and checks that this process may create files there.
 
 use super::locate::InShm;
 use super::name::HIDDEN;
@@ -29,12 +29,12 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    /// Those of an existing file that has no ACL.
+    /// The permissions of an existing file that has no ACL.
     pub fn of(file: &Stat) -> Self {
         Self { mode: Mode::from_raw_mode(file.st_mode), group: file.st_gid, acl: [0; MAX_ACL], acl_len: 0 }
     }
 
-    /// Those of any open file.
+    /// The permissions of an open file, with its ACL.
     pub fn of_open(file: impl AsFd) -> Result<Self> {
         let mut permissions = Self::of(&fs::fstat(&file)?);
         permissions.acl_len = match fs::fgetxattr(&file, ACL, &mut permissions.acl[..]) {
@@ -44,7 +44,7 @@ impl Permissions {
         Ok(permissions)
     }
 
-    /// Those that `open` would give `name`, were it created with `mode`.
+    /// The permissions that `open` would give `name`, were it created with `mode`.
     #[inline(never)]
     pub fn for_new(name: InShm, mode: Mode) -> Result<Self> {
         let (folder, flags) = (name.split().0, OFlags::WRONLY | OFlags::CLOEXEC);
@@ -68,7 +68,7 @@ impl Permissions {
         let _ = fs::fremovexattr(file, ACL);
     }
 
-    /// Gives them to a file that this process has just made.
+    /// Gives these permissions to a file that this process has just made.
     pub fn apply(&self, file: impl AsFd) -> Result<()> {
         let mut mode = self.mode;
         // A setgid `SHMSPILL_DIR` gives the file a group other than ours.

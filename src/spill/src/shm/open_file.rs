@@ -16,12 +16,12 @@ pub struct ShmFile {
     record: Option<&'static Record>,
 }
 
-/// What a [`ShmFile`] was found to be. It can be read through one, and not changed.
+/// What was found out about a [`ShmFile`]. Callers can read these fields through it, but cannot change them.
 #[derive(Clone, Copy)]
 pub struct Findings {
     /// The program's descriptor.
     pub fd: Descriptor,
-    /// The file when it was looked at.
+    /// The file's `stat` at the time when it was examined.
     pub stat: Stat,
     /// What is known of the descriptor.
     pub facts: Facts,
@@ -37,7 +37,8 @@ impl core::ops::Deref for ShmFile {
     }
 }
 
-/// Finds out whether a descriptor is one of ours. Its record is proof, since it takes an [`InShm`] to make one.
+/// Examines a descriptor, and returns `None` unless its file is in `/dev/shm` or has spilled. A record is proof of
+/// that, since only an [`InShm`] can make one.
 #[inline(never)]
 pub fn identify_file(fd: Descriptor) -> Option<ShmFile> {
     let stat = fs::fstat(fd).ok()?;
@@ -95,7 +96,7 @@ impl InShm<'_> {
     }
 }
 
-/// Whether this process has a file open, and somebody has a record lock on it.
+/// Whether this process has the file open, and some process has an `fcntl` lock on it.
 pub fn is_open_with_locks(file: &Stat) -> bool {
     descriptors::all_of(file).any(|(fd, _)| !sys::can_close_unnoticed(fd.as_fd()))
 }
@@ -112,7 +113,7 @@ impl KernelPath {
         is_near.then(|| Self::read(fd, file))?
     }
 
-    /// The same for any file.
+    /// Like [`Self::of`], for a file on any file system.
     pub fn read(fd: BorrowedFd, file: &Stat) -> Option<Self> {
         let path = LongPath::read_link(CWD, sys::proc_path(fd).c_str()).ok()?;
         if file.st_nlink > 0 { Some(path) } else { LongPath::of(&[without_deleted(path.bytes())]).ok() }.map(Self)
@@ -136,13 +137,13 @@ fn may_be_segment(file: &Stat) -> bool {
     sys::is_regular(file) && sys::is_diskless(file) && !sys::is_inert()
 }
 
-/// Which spill file or memfd of ours `fd` is.
+/// Which spill file or memfd of the library's `fd` is, if it is one.
 #[inline(never)]
 pub fn spilled(fd: BorrowedFd) -> Option<Spilled> {
     fs::fstat(fd).is_ok_and(|file| may_be_segment(&file)).then(|| spilled_by_name(fd))?
 }
 
-/// The same for a regular file that is known to have no disk. The kernel's name for it says everything.
+/// Like [`spilled`], for a regular file that is known to have no disk. It only reads the file's name from `/proc`.
 #[inline(never)]
 pub fn spilled_by_name(fd: BorrowedFd) -> Option<Spilled> {
     (!sys::is_inert()).then(|| sys::with_link_text(CWD, sys::proc_path(fd).c_str(), Spilled::parse))?

@@ -11,11 +11,12 @@ pub fn in_shm() -> Result<Room> {
     if space.f_flags as u64 & libc::ST_RDONLY == 0 { Ok(of(&space)) } else { Err(Errno::ROFS) }
 }
 
-/// Turns blocks into bytes. A file system that was mounted without a limit says that it has none.
+/// Turns blocks into bytes. A file system that was mounted without a limit reports 0 blocks.
 pub fn of(space: &StatFs) -> Room {
     let bytes = |blocks: u64| if space.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(space.f_bsize as u64) };
     let total = bytes(space.f_blocks);
-    // A host's /dev/shm has half of the memory, as that was at boot. One under 1 GiB is small on any machine.
+    // A host's /dev/shm is half of the memory that it had at boot, so 7/16 leaves a margin. Under 1 GiB counts as small
+    // on any machine.
     Room {
         total,
         free: bytes(space.f_bavail),

@@ -38,16 +38,17 @@ pub fn check_fit(file: &ShmFile, needed: u64, room: Room) -> FitCheck {
     HOLES.check_fit(needed, room, |limit| count_with_room(file, needed, room, limit))
 }
 
-/// Counts again, after a close answer and once other processes can see the file's size. Of two processes that
-/// do this at the same time, at least one sees the other's.
+/// Counts again, after a check with `is_close` set and once other processes can see the file's size. If two processes
+/// do this at the same time, at least one of them sees the other's file.
 pub fn recheck_fit(file: &ShmFile, needed: u64, room: Room) -> Fit {
     let needed = needed.next_multiple_of(4096);
     let Count { bytes, room, .. } = count_with_room(file, needed, room, QUICK_SCAN);
     room.fit(bytes.saturating_add(needed))
 }
 
-/// While another process allocates, its holes and the free space shrink together, and they cannot be read at one
-/// instant. The room from before the count may be too much, and that from after it too little.
+/// Counts the holes, and reads the free space to go with them. While another process allocates, both shrink, and they
+/// cannot be read at one instant. So the count is repeated until the free space from before it and from after it give
+/// the same answer.
 fn count_with_room(file: &ShmFile, needed: u64, mut before: Room, limit: u64) -> Count {
     let mut counts = 0;
     loop {
@@ -77,11 +78,11 @@ struct Estimate {
     bytes: AtomicU64,
     /// How many more bytes this process may add before it counts again.
     allowance: AtomicU64,
-    /// How many more files may be turned away on the last count, which found no room.
+    /// How many more files may be refused on the strength of the last count, if that found no room.
     refusals: AtomicU64,
 }
 
-/// The holes of other files, and how many entries without any were visited to find them.
+/// The bytes in other files' holes, and how many entries without holes (`dense`) were visited to find them.
 struct Count {
     bytes: u64,
     dense: u64,
@@ -116,7 +117,8 @@ impl Estimate {
         let (fit, left) = (room.fit(others.saturating_add(needed)), room.usable().saturating_sub(others));
         self.bytes.store(others, Relaxed);
         self.allowance.store(left.saturating_sub(needed) / 16, Relaxed);
-        // A long count serves for more files, so that each pays for a few entries at most.
+        // The longer a count took, the more refusals may reuse it. So each file costs only a few `stat` calls on
+        // average.
         self.refusals.store(if fit == Fit::Yes || dense < QUICK_SCAN { 0 } else { dense / 64 }, Relaxed);
         FitCheck { fit, is_close: fit == Fit::Yes && needed > left / 16 }
     }
@@ -152,8 +154,8 @@ mod tests {
     const MIB: u64 = 1 << 20;
     const ROOM: Room = Room { total: 64 * MIB, free: 64 * MIB, is_host_sized: false };
 
-    /// Weighs a file of 1 MiB many times. Returns the last answer, and how many counts were made.
-    fn weigh_often(times: u32, others: u64, dense: u64) -> (Fit, u32) {
+    /// Checks the fit of a file of 1 MiB many times. Returns the last answer, and how many counts were made.
+    fn check_often(times: u32, others: u64, dense: u64) -> (Fit, u32) {
         let (estimate, mut counts) = (Estimate::new(), 0);
         let mut count = |limit: u64| {
             counts += 1;
@@ -165,13 +167,13 @@ mod tests {
     #[test]
     fn the_less_is_left_the_more_often_it_counts() {
         assert_eq!(
-            [0, 59, 60, 64].map(|others| weigh_often(8, others * MIB, 0)),
+            [0, 59, 60, 64].map(|others| check_often(8, others * MIB, 0)),
             [(Fit::Yes, 2), (Fit::Yes, 8), (Fit::Barely, 8), (Fit::No, 8)]
         );
     }
 
     #[test]
     fn a_crowded_folder_is_not_counted_for_each_file_that_it_turns_away() {
-        assert_eq!(weigh_often(1000, 64 * MIB, 10_000), (Fit::No, 8));
+        assert_eq!(check_often(1000, 64 * MIB, 10_000), (Fit::No, 8));
     }
 }

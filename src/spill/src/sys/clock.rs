@@ -1,4 +1,4 @@
-//! The clock, and the one way to hold back from costly work.
+//! The clocks, and a back-off that limits how often costly work is tried.
 
 use super::kernel::system_call;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};

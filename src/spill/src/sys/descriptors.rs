@@ -32,7 +32,7 @@ impl Descriptor {
         self.0
     }
 
-    /// Puts another description behind the number. Whether it is closed on `exec` stays as it is.
+    /// Puts another open file description behind the number. Its close-on-exec flag stays as it is.
     pub fn replace(self, new: impl AsFd) -> Result<()> {
         let flags =
             if io::fcntl_getfd(self)?.contains(FdFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
@@ -95,8 +95,8 @@ pub fn has_proc() -> bool {
     HAS_PROC.load(Relaxed) == 1
 }
 
-/// Gives a descriptor the lowest free number, as `open` would have. It closes the old number, which ends the
-/// process's record locks on the file, so it is only for a new one.
+/// Gives a descriptor the lowest free number, as `open` would have. Closing the old number ends the process's `fcntl`
+/// locks on the file, so this is only for a file that has just been made.
 pub fn with_lowest_number(fd: OwnedFd) -> OwnedFd {
     match io::fcntl_dupfd_cloexec(&fd, 0) {
         Ok(lower) if lower.as_raw_fd() < fd.as_raw_fd() => lower,

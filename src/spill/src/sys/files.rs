@@ -44,7 +44,7 @@ pub fn truncate_by_path(fd: BorrowedFd) -> Result<()> {
     unsafe { super::kernel::system_call!(SYS_truncate, path.c_str().as_ptr(), 0) }.map(drop)
 }
 
-/// A reference to a file that allows no access by itself.
+/// Opens a file with `O_PATH`. Such a descriptor is called a *reference* here, and allows no reading or writing.
 pub fn open_reference(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     fs::openat(at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }

@@ -46,7 +46,7 @@ pub fn pid_namespace() -> u64 {
         HAS_STABLE_NAMESPACES.store(true, Relaxed);
         return namespace.st_ino;
     }
-    // gVisor makes up a number at each look. There, each namespace's /proc has a device of its own.
+    // gVisor makes up a new number at each `stat`. There, each namespace's /proc has a device of its own.
     fs::stat(c"/proc").map_or(0, |proc| proc.st_dev)
 }
 

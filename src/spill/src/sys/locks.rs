@@ -14,11 +14,13 @@ fn control(fd: BorrowedFd, command: c_int, argument: c_int) -> Result<c_int> {
     unsafe { system_call!(SYS_fcntl, fd.as_raw_fd(), command, argument) }.map(|result| result as c_int)
 }
 
-/// Takes a write lease. The kernel grants one only if the file has no other open description, and
-/// then holds back whoever opens it. EAGAIN if there is another; EINVAL where there are no leases.
+/// Takes a write lease. The kernel grants one only if the file has no other open file description, and then holds back
+/// whoever opens the file. It fails with EAGAIN if there is another description, and with EINVAL where there are no
+/// leases.
 pub fn take_lease(fd: BorrowedFd) -> Result<()> {
-    // An opener makes the kernel send SIGIO, which kills. The lease names us as the receiver, so for
-    // the moment until that is undone, the signal is one that programs ignore by default.
+    // When another process opens the file, the kernel sends the lease's owner SIGIO, which kills. Taking the lease
+    // makes this process the owner until F_SETOWN undoes that, so for that short time the signal is changed to SIGURG,
+    // which is ignored by default.
     control(fd, F_SETSIG, libc::SIGURG)?;
     let taken = control(fd, libc::F_SETLEASE, libc::F_WRLCK);
     let _ = control(fd, if taken.is_ok() { libc::F_SETOWN } else { F_SETSIG }, 0);
@@ -57,8 +59,8 @@ pub fn is_range_locked(fd: BorrowedFd, start: i64, len: i64) -> bool {
     record_lock(fd, libc::F_OFD_GETLK, libc::F_WRLCK, start, len).is_ok_and(|kind| kind != libc::F_UNLCK)
 }
 
-/// Closing any descriptor of a file ends the process's record locks on it. A file that has one never moves, so
-/// there is then no reason to open it again either.
+/// Whether closing `fd` can drop no lock. Closing any descriptor of a file ends the process's record locks on it. A
+/// locked file never moves, so when this is false, the caller has no reason to open the file again either.
 pub fn can_close_unnoticed(fd: BorrowedFd) -> bool {
     !is_range_locked(fd, 0, 0)
 }
@@ -79,7 +81,7 @@ pub struct HeldLocks {
     pub other: bool,
 }
 
-/// Reads them from `/proc`, which has them from Linux 4.1 on.
+/// Reads the locks of a descriptor from `/proc`, which shows them from Linux 4.1 on.
 pub fn held_locks(fd: BorrowedFd) -> Result<HeldLocks> {
     let path: Text<48> = text!("{}/fdinfo/{}", own_proc(), fd.as_raw_fd());
     let mut held = HeldLocks::default();

@@ -31,7 +31,7 @@ impl Aligned {
         self.reserved.at(self.skip).addr()
     }
 
-    /// Shows a file here, from `offset` on.
+    /// Maps a file into this space, from `offset` on.
     pub fn map(&self, fd: BorrowedFd, offset: u64) -> Result<()> {
         let (protection, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: it replaces only part of our own reservation.

@@ -15,7 +15,7 @@ pub struct Memory {
     pub available: u64,
 }
 
-/// Left to the program, so that it lives to report the ENOSPC.
+/// This much memory is never counted as available, so that the program survives to report the ENOSPC.
 const HEADROOM: u64 = 8 << 20;
 
 /// The names of the files in one version of cgroups.

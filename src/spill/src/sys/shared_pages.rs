@@ -1,4 +1,5 @@
-//! Mappings of the first page of files: one for each file, however often it is opened.
+//! The mappings of semaphores in the stand-in folder. As `sem_open` requires, a file is mapped once, however often it
+//! is opened.
 
 use super::{leak, page_size, pid, wait_until, without_signals};
 use crate::{Errno, Result};
@@ -34,12 +35,13 @@ impl Default for SharedPages {
 }
 
 impl SharedPages {
-    /// None yet.
+    /// An empty list.
     pub const fn new() -> Self {
         Self { locked_by: AtomicU32::new(0), rows: [const { OnceRef::new() }; WIDTH] }
     }
 
-    /// Fails if another thread keeps the list for too long. No signal handler can interrupt the thread that has it.
+    /// Locks the list, and calls `work` with the page that is `wanted`. It fails if another thread keeps the lock for
+    /// too long. Signals are blocked meanwhile, so a handler cannot wait for its own thread.
     fn find<T>(&self, wanted: impl Fn(&Page) -> bool, work: impl FnOnce(Option<&Page>) -> Result<T>) -> Result<T> {
         let pid = pid();
         without_signals(|| {
@@ -76,7 +78,8 @@ impl SharedPages {
         Ok(page)
     }
 
-    /// Undoes one [`Self::map`]. Returns false, with no system call if there never was one, for any other address.
+    /// Undoes one [`Self::map`]. Returns false for any other address, and makes no system call if nothing was ever
+    /// mapped.
     pub fn unmap(&self, address: usize) -> bool {
         self.rows[0].get().is_some()
             && self.find(

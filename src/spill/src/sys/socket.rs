@@ -17,7 +17,7 @@ pub struct Peer {
 
 /// Asks the kernel who is at the other end, which must not be this process.
 ///
-/// The answer is `None` on gVisor, which describes the asker instead.
+/// The answer is `None` on gVisor, which describes the calling process instead.
 pub fn peer(socket: &OwnedFd) -> Result<Option<Peer>> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;

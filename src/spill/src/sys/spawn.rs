@@ -25,9 +25,9 @@ struct Launch<'a> {
 /// Runs `program` as nobody's child, with one variable and all signals blocked. Returns its pid in the namespace of
 /// this thread's children, except under qemu-user and valgrind.
 ///
-/// Both clones share the caller's memory and suspend it, as `vfork` does: no page table is copied,
-/// however large the program, and no `atfork` handler runs. They stay in the caller's process group.
-/// One that left it just as the group was stopped would miss the SIGCONT, and suspend the caller for good.
+/// Both clones share the caller's memory and suspend it, as `vfork` does: no page table is copied, however large the
+/// program, and no `atfork` handler runs. They stay in the caller's process group. A clone that left the group just as
+/// it was stopped would miss the SIGCONT, and suspend the caller for good.
 pub fn spawn_detached(
     program: &CStr,
     arguments: [&CStr; 4],
@@ -99,7 +99,8 @@ extern "C" fn execute(launch: *mut c_void) -> c_int {
     0
 }
 
-/// Has `exit` call `handler`. One that a library's constructor adds runs after the program's, and all destructors.
+/// Has `exit` call `handler`. A handler that a library's constructor adds runs last: after the program's own handlers,
+/// and after all destructors.
 pub fn at_exit(handler: extern "C" fn()) {
     unsafe extern "C" {
         fn __cxa_atexit(handler: extern "C" fn(), argument: *const u8, library: *const u8) -> c_int;

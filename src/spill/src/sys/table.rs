@@ -12,7 +12,7 @@ const WIDTH: usize = 1024;
 pub struct Place<T>(AtomicBool, T);
 
 impl<T> Place<T> {
-    /// One with no descriptor.
+    /// A place whose descriptor is not in the table.
     pub const fn vacant(value: T) -> Self {
         Self(AtomicBool::new(false), value)
     }
@@ -31,7 +31,7 @@ pub struct DescriptorTable<T: 'static> {
 }
 
 impl<T: Default> DescriptorTable<T> {
-    /// An empty one.
+    /// An empty table.
     pub const fn new(first: Leaf<T>) -> Self {
         Self { end: AtomicUsize::new(0), first, branches: [const { OnceRef::new() }; 2 * WIDTH] }
     }
@@ -69,7 +69,7 @@ impl<T: Default> DescriptorTable<T> {
         Some(unsafe { Descriptor::new(number) }).filter(|&fd| self.get(fd).is_some())
     }
 
-    /// Puts a descriptor in, once `set` has prepared its value. Without memory, it stays out.
+    /// Puts a descriptor in, once `set` has prepared its value. Returns `None` if there is no memory for it.
     pub fn insert(&self, fd: Descriptor, set: impl FnOnce(&T)) -> Option<()> {
         let at = fd.number() as usize;
         let Place(is_in, value) = self.first.get(at).or_else(|| self.make_place_in_tree(at))?;

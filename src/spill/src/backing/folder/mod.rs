@@ -1,8 +1,8 @@
-//! `SHMSPILL_DIR`: a file on a tmpfs or hugetlbfs. It needs no helper process.
+//! The backing for `SHMSPILL_DIR`: a *spill file* in a folder on a tmpfs or hugetlbfs. It needs no keeper.
 //!
-//! A creator holds a shared `flock` on its file until the name exists. If the segment dies with its
-//! creator, the lock stays for as long as the creator's descriptor or mapping. That is how other
-//! containers, which cannot see the creator's pid, know that it is alive.
+//! The creator holds a shared `flock` on a spill file until the segment has its name in `/dev/shm`. If the segment is
+//! to die with its creator, the lock stays for as long as the creator's descriptor or mapping does. That is how other
+//! containers, which cannot see the creator's pid, know that the creator is alive.
 
 mod private_dir;
 pub mod sweep;
@@ -58,7 +58,7 @@ impl Display for Unfit {
     }
 }
 
-/// What a folder is, if it can take segments at all.
+/// The medium and the `stat` of a folder, or the reason why it cannot take segments.
 pub fn examine(path: &[u8]) -> Result<(Medium, Stat), Unfit> {
     let path = with_slash(path);
     let (folder, space) = (fs::stat(path.c_str())?, fs::statfs(path.c_str())?);
@@ -83,7 +83,7 @@ impl Unnamed {
         self.folder
     }
 
-    /// Its anchor.
+    /// Its anchor: the hidden link that its name will be a hard link to. See `shm/anchor.rs`.
     pub fn anchor(&self) -> Anchor {
         anchor(&self.file_name)
     }
@@ -132,7 +132,7 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
         let unnamed = Unnamed { folder: path, file_name };
         let path = unnamed.parent();
         let file = make_file(&path, file_name, request.flags)?;
-        // A sweep may have come between the two calls.
+        // Another process's sweep may have locked or removed the file between its creation and this `flock`.
         if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_err() || fs::fstat(&file)?.st_nlink == 0 {
             continue;
         }
@@ -198,7 +198,7 @@ pub fn release(link: &Link, folder: &[u8], file_name: SpillFileName) {
     }
 }
 
-/// Locks a spill file of ours. That proves that its creator has finished with it, or was killed.
+/// Takes an exclusive `flock` on a spill file. Success proves that its creator has finished with it, or was killed.
 fn lock_exclusively(path: &Path) -> Option<OwnedFd> {
     // Closing our descriptor would end the program's record locks on a file that it still has open.
     fs::lstat(path.c_str()).ok().filter(|file| !shm::is_open_with_locks(file))?;

@@ -1,7 +1,7 @@
 //! Folders that nobody else can list, for the spill files and anchors of names that are, or may end up, in subfolders.
 //!
-//! A subfolder's mode may be all that keeps others from a file. Its spill file is therefore reached
-//! only through a random name, which stands nowhere but in the link inside that subfolder.
+//! A subfolder's mode may be all that keeps other users from a file. So its spill file must be reachable only through a
+//! random file name, which appears nowhere but in the link inside that subfolder.
 
 use crate::shm;
 use crate::sys::text::{Path, text};

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use rustix::fs::{self, CWD, FileType};
 
-/// A spill looks at no more entries of a folder than this, so that its cost does not grow with them.
+/// Each spill examines at most this many entries of a folder, so that its cost does not grow with the folder.
 const STEP: usize = 256;
 /// `/dev/shm` is swept too only while it has fewer inodes than this.
 const FEW_INODES: u64 = 4096;
@@ -26,7 +26,7 @@ static IS_CROWDED: AtomicBool = AtomicBool::new(false);
 /// Where the next step starts, for each configured folder and for the private folder in it.
 static POSITIONS: [[AtomicU64; 2]; 8] = [const { [const { AtomicU64::new(0) }; 2] }; 8];
 
-/// Removes all the files in a spill folder that nobody can ask for any more.
+/// Removes all the files in a spill folder that no process can open any more.
 pub fn folder(path: &[u8], confirm: Confirm) -> Result<()> {
     // A private folder comes and goes, and is swept with the one above it.
     let (above, last) = split_path(path);
@@ -57,14 +57,15 @@ fn step(path: &Path, position: &AtomicU64, limit: usize, confirm: Confirm) -> Re
     Ok(found)
 }
 
-/// Sweeps part of each configured folder, unless this process did so a moment ago.
+/// Sweeps part of each configured folder, unless this process has swept very recently.
 pub fn before_spill() {
     if SWEEPING.is_over() {
         configured_folders();
     }
 }
 
-/// The same for a folder that is full, but at once if that is cheap. Returns whether it freed anything.
+/// Sweeps because a folder is full. Unlike [`before_spill`], it ignores the pause between sweeps if the folders have
+/// few entries. Returns whether it freed anything.
 pub fn to_make_room() -> bool {
     (!IS_CROWDED.load(Relaxed) || SWEEPING.is_over()) && configured_folders()
 }
@@ -94,7 +95,8 @@ fn configured_folders() -> bool {
     found
 }
 
-/// Removes a spill file if nobody can ask for it any more, and otherwise what its killed mover has left.
+/// Removes a spill file that no process can open any more. It also removes the temporary link that a process leaves if
+/// it is killed during a move. Returns whether it removed the spill file.
 #[inline(never)]
 fn remove_if_garbage(folder: &[u8], file_name: SpillFileName, this_shm: u32, confirm: Confirm) -> bool {
     let anchor = anchor(&file_name);

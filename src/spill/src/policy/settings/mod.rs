@@ -164,7 +164,8 @@ pub const DEFAULTS: Settings = Settings {
     log: Level::Warn,
 };
 
-/// For setuid programs, which must not act on their caller's environment.
+/// The settings of a copy of the library that is to do nothing: a second copy in the process, or one in a setuid
+/// program, which must not act on its caller's environment.
 pub const INERT: Settings =
     Settings { mode: Switch::Off, huge_pages: false, report_free: Switch::Off, log: Level::Off, ..DEFAULTS };
 
