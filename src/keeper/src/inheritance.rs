@@ -1,7 +1,8 @@
 //! Undoing what the process that started the keeper had set for itself.
 //!
-//! The keeper serves other processes too, and they lose their names if it is killed. Hard limits cannot
-//! be undone, so those that kill are part of its scope. Signals stay blocked for good.
+//! The keeper serves other processes too, and they lose their segments if it is killed. Hard limits cannot be undone,
+//! so a keeper serves only processes that have the same ones (see `container` in `src/spill/src/keeper/choice.rs`).
+//! Signals stay blocked for good.
 
 use core::ffi::CStr;
 use core::num::NonZeroU64;
@@ -16,7 +17,7 @@ const OOM_SCORE: &CStr = c"/proc/self/oom_score_adj";
 /// The kernel's default, in nanoseconds.
 const TIMER_SLACK: u64 = 50_000;
 
-/// Each step is taken where the kernel allows it.
+/// Resets the session, limits, OOM score, scheduling and affinity. A step that the kernel refuses is skipped.
 pub(crate) fn undo() {
     let _ = process::setsid();
     let _ = thread::set_name(NAME);
@@ -39,8 +40,9 @@ pub(crate) fn undo() {
     let _ = thread::sched_setaffinity(None, &anywhere);
 }
 
-/// Workers offer themselves to the OOM killer. The keeper goes back to 0, or to init's score if that is
-/// lower. The runtime may have set a floor above that, which only a refusal reveals: hence the bisection.
+/// Workers often raise their own OOM score. The keeper goes back to 0, or to init's score if that is lower. The runtime
+/// may have set a higher floor, which shows only when a write is refused, so the lowest allowed score is found by
+/// bisection.
 fn lower_oom_score() {
     let Some(mut allowed) = oom_score(OOM_SCORE) else { return };
     let mut wanted = oom_score(c"/proc/1/oom_score_adj").unwrap_or(0).min(0);

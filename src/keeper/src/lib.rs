@@ -44,14 +44,16 @@ use spill::{Errno, Result, shm};
 use store::Store;
 
 const IDLE_EXIT: Duration = Duration::from_secs(3);
-/// The keeper never waits for the lock on `/dev/shm`, whose holder may be waiting for the keeper.
+/// How soon to try the lock on `/dev/shm` again. The keeper does not wait for it while it serves, since the lock's
+/// holder may be waiting for the keeper.
 const RETRY_LOCK: Duration = Duration::from_millis(50);
-/// Connections that have yet to say anything. Anybody can connect, so the oldest make way.
+/// The most connections that may be open without having sent a request. Anybody can connect, so beyond this the oldest
+/// is closed.
 const MAX_SILENT: usize = 256;
-/// How often the keeper checks on the keepers of other containers that share its segments.
+/// How often the keeper checks on its *sharers*: the keepers of other containers that hold its segments too.
 const CHECK_SHARERS: Duration = Duration::from_secs(2);
 
-/// Does not return in a process that was started as a keeper.
+/// Runs the keeper, and does not return, if this process was started to be one.
 ///
 /// # Safety
 /// No code of a program has run in this process yet.
@@ -76,10 +78,10 @@ struct Keeper {
     /// Missing if a seccomp filter refuses `signalfd`.
     shutdown: Option<Shutdown>,
     step: Step,
-    /// Until then its starter is about to hand one over, so it is not idle.
+    /// Until this is true, the process that started the keeper is about to send a segment, so the keeper is not idle.
     has_had_segment: bool,
     is_leaving: bool,
-    /// When to check on those keepers, if there may be any.
+    /// When to check on the sharers next, if there may be any.
     sharers_due: Option<Duration>,
     user: u32,
     /// Connections that have sent no request yet, by order of arrival.
@@ -194,7 +196,7 @@ impl Keeper {
         }
     }
 
-    /// Lets go of all that has lost its name or its creator.
+    /// Drops every segment that has lost its name or its creator.
     fn catch_up(&mut self) {
         // Epoll may report a request before a hang-up that came first.
         let has_hung_up = |socket: &OwnedFd| Message::receive(socket).err() != Some(Errno::AGAIN);
@@ -204,14 +206,14 @@ impl Keeper {
         self.store.catch_up();
     }
 
-    /// A task of a Slurm step is exiting, and waits to hear whether the keeper does too.
+    /// Called when a task of a Slurm step is exiting, and waits to hear whether the keeper exits too.
     fn consider_leaving(&mut self, socket: OwnedFd, task: u32) {
         self.catch_up();
         let is_idle = self.has_had_segment && self.store.is_empty() && self.silent.is_empty();
         if self.step.ends_with(task) || is_idle {
             self.is_leaving = true;
             let _ = Message { verb: Verb::Done, id: 0 }.send(&socket, None);
-            // The kernel closes it as the keeper exits.
+            // Leave the socket open until the keeper exits, so that the task can wait for that.
             core::mem::forget(socket);
         }
     }
@@ -252,12 +254,12 @@ impl Keeper {
             |is_done, fd| Message { verb: if is_done { Verb::Done } else { Verb::Refused }, id }.send(&socket, fd);
         match (verb, fd, peer.or(sender)) {
             (Verb::Get, ..) => {
-                // The asker may be in another container, whose keeper will then share the segment.
+                // The client may be in another container, whose keeper will then hold the segment too.
                 self.sharers_due.get_or_insert(current_time() + CHECK_SHARERS);
                 let held = self.store.get(id);
                 let _ = reply(held.is_some(), held);
             }
-            // Another process of this container has just done the same.
+            // Another process of this container has already given us this memfd.
             (Verb::HoldToo(_), ..) if self.store.get(id).is_some() => drop(reply(true, None)),
             (Verb::Put | Verb::PutUntilExit | Verb::HoldToo(_), Some(memfd), Some(Peer { pid, user }))
                 if user == self.user =>

@@ -1,7 +1,7 @@
 //! Noticing that no other process can reach this `/dev/shm` any more.
 //!
-//! A container that has its own `/dev/shm` but the host's pids, as Apptainer's `--contain` makes, does not
-//! take its keeper with it. The names would die with the mount, so the keeper leaves. Any doubt keeps it.
+//! A container that has its own `/dev/shm` but the host's pids, as Apptainer's `--contain` makes, does not kill its
+//! keeper when it ends. Nobody can reach the names any more, so the keeper exits. In any doubt it stays.
 
 use super::parent;
 use super::processes::{self, ProcessState};
@@ -13,11 +13,12 @@ use spill::{Errno, Result, sys};
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct MountWatch {
-    /// The process that the last look found. While it has the mount, `/proc` need not be listed.
+    /// The process that the last search found to be using the mount. While it still does, `/proc` need not be searched.
     last_user: Option<u32>,
-    /// A listing can miss a process that is just being forked, so it takes two in a row.
+    /// Whether the last search found nobody. A search can miss a process that is just being forked, so it takes two in
+    /// a row.
     was_alone: bool,
-    /// `None` once it is clear that the keeper can never be shown to be alone.
+    /// When to search next. `None` once it is clear that the keeper can never be shown to be alone.
     pub due: Option<Duration>,
 }
 
@@ -32,14 +33,15 @@ impl MountWatch {
         }
         let last_user =
             if parent::is_bwrap() { parent::other_child(self.last_user) } else { find_user(self.last_user) };
-        // A keeper never outlives the first process of its pid namespace.
+        // If pid 1 uses the mount, stop searching: the kernel kills the keeper when that process exits.
         self.due = (last_user != Ok(Some(1))).then_some(now + CHECK_INTERVAL);
         self.last_user = last_user.unwrap_or(None);
         core::mem::replace(&mut self.was_alone, last_user == Ok(None)) && self.was_alone
     }
 }
 
-/// A process whose mounts include this file system, or a handle to our mount namespace.
+/// Finds a process whose mounts include this file system, or a handle to the keeper's mount namespace. It returns pid 1
+/// if `/proc` cannot show that there is none.
 fn find_user(last: Option<u32>) -> Result<Option<u32>> {
     let device = fs::stat(c".")?.st_dev;
     let device: Text<32> = text!(" {}:{} ", fs::major(device), fs::minor(device));

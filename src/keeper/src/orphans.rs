@@ -21,7 +21,7 @@ impl Orphans {
         self.known.is_empty() && !self.has_unknown
     }
 
-    /// Notes a segment with one name. The memfd's own name ends with the path at which it was made.
+    /// Notes a segment that has one name. The memfd's own name ends with the path at which the segment was made.
     pub(crate) fn add(&mut self, reference: BorrowedFd, memfd: MemfdId) {
         let own_name = sys::path_of(reference).unwrap_or(Path::EMPTY);
         let after_id = own_name.bytes().strip_prefix(b"/memfd:").and_then(|name| split_once(name, b':'));

@@ -8,8 +8,8 @@ use spill::keeper::{KeeperDir, current_link};
 use spill::sys::text::{Text, text};
 use spill::{Errno, Result, shm};
 
-/// Makes the folder, and makes it the working directory. Returns the open folder, whose lock shows that the keeper
-/// lives, and the listening socket.
+/// Makes the folder, and makes it the working directory. Returns the open folder, whose lock shows that the keeper is
+/// alive, and the listening socket.
 pub fn build(dir: KeeperDir) -> Result<(OwnedFd, OwnedFd)> {
     // Others may reach the socket, but neither list the ids nor take the lock.
     let mode = Mode::from_raw_mode(0o711);
@@ -23,7 +23,8 @@ pub fn build(dir: KeeperDir) -> Result<(OwnedFd, OwnedFd)> {
     net::bind(&listener, &SocketAddrUnix::new(SOCKET)?)?;
     net::listen(&listener, 4096)?;
     fs::symlink(SOCKET, PUT)?;
-    // The link by which clients find us is replaced in one step. If that fails, the new one goes with the folder.
+    // Replace the `current` link, by which clients find the keeper, in one step. If the rename fails, the new link is
+    // removed later with the folder.
     let name: Text<64> = text!("{}{}", shm::HIDDEN, dir.0);
     let _ = fs::symlink(name.c_str(), c"current")
         .and_then(|()| fs::rename(c"current", current_link::path(dir.0.scope).c_str()));
@@ -35,14 +36,14 @@ pub fn takes_segments(dir: KeeperDir) -> bool {
     current_link::read(dir.0.scope) == Some(dir.0) && fs::lstat(PUT).is_ok()
 }
 
-/// Called for each new segment. A cleaner of old files then spares what the segment needs.
+/// Called for each new segment, so that a cleaner of old files, such as systemd-tmpfiles, spares the keeper's entries.
 pub fn refresh_mtimes(dir: KeeperDir) {
     for path in [SOCKET, PUT, SHARERS, current_link::path(dir.0.scope).c_str()] {
         let _ = touch(path);
     }
 }
 
-/// Without its socket nobody can tell that the keeper lives, so it must not go on.
+/// Whether the socket has been removed. Without it, other processes take the keeper for dead, so it must exit.
 pub fn is_socket_removed() -> bool {
     fs::lstat(SOCKET).err() == Some(Errno::NOENT)
 }

@@ -32,14 +32,15 @@ fn find_sibling(last: Option<u32>, test: impl Fn(&ProcessStatus) -> bool) -> Res
     processes::find(last, |pid| status(&pid).map(|other| other.parent == parent && test(&other)))
 }
 
-/// An earlier keeper that the parent has not reaped. If there is one, this keeper would become a zombie too, and so
-/// would each one after it. So it stays, even with nothing to hold.
+/// Finds an earlier keeper that the parent has not reaped. If there is one, this keeper would become a zombie too, and
+/// so would each one after it. So this keeper stays, even with nothing to hold.
 pub(crate) fn unreaped_keeper(last: Option<u32>) -> Option<u32> {
     find_sibling(last, |other| other.is_keeper && other.is_zombie).unwrap_or(None)
 }
 
 /// Whether the parent is the first process of a bubblewrap sandbox. Other first processes exit with the job, and the
-/// kernel then ends the keeper. This one waits until it has no children.
+/// kernel then kills the keeper. bubblewrap instead waits until it has no children, so the keeper has to exit by
+/// itself.
 pub(crate) fn is_bwrap() -> bool {
     let is_first_process = rustix::process::getppid().is_some_and(|parent| parent.is_init());
     is_first_process && status(&"self").and_then(|own| status(&own.parent)).is_ok_and(|parent| parent.is_bwrap)

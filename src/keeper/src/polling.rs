@@ -1,13 +1,13 @@
-//! The pace at which the keeper looks at names that have no inotify watch.
+//! How often the keeper polls the names that have no inotify watch.
 //!
-//! It goes round them a few at a time: briskly after the number of files in `/dev/shm` has changed, and
-//! slowly otherwise, in case a new file has hidden the loss of a name.
+//! It checks a few names at each step, in turn. The steps are brisk after the number of files in `/dev/shm` has
+//! changed. Otherwise they go on slowly, since a new file may have made up for a removed name.
 
 use core::time::Duration;
 
 const BRISK: Duration = Duration::from_millis(250);
 const SLOW: Duration = Duration::from_secs(1);
-/// The brisk steps in a round, unless that would make a step too small or too large.
+/// A brisk round over all names takes this many steps, unless that would make a step too small or too large.
 const STEPS: usize = 64;
 const SMALLEST_STEP: usize = 16;
 const LARGEST_STEP: usize = 1024;
@@ -31,7 +31,7 @@ impl Pace {
         step
     }
 
-    /// Sets the time of the next step. If many names had gone, more will have, so there is no pause.
+    /// Sets the time of the next step. If many of the names were gone, more are likely to be, so there is no pause.
     pub(crate) fn rest(&mut self, now: Duration, looked_at: usize, gone: usize) {
         self.due = match gone {
             1.. if 16 * gone >= looked_at => now,

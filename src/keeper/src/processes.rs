@@ -29,8 +29,8 @@ pub(crate) fn state(pid: u32) -> Result<ProcessState> {
     })
 }
 
-/// The first process that passes `test`, starting with the `last` that did. One that cannot be tested counts,
-/// unless it has exited, or is another user's and hidden.
+/// The first process that passes `test`. It tries `last`, the previous answer, before the others. A process that cannot
+/// be tested counts as passing, unless it has exited, or is another user's and hidden.
 pub(crate) fn find(last: Option<u32>, test: impl Fn(u32) -> Result<bool>) -> Result<Option<u32>> {
     let counts =
         |&pid: &u32| !matches!(test(pid), Ok(false) | Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM));

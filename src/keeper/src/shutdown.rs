@@ -19,9 +19,10 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) struct Shutdown {
     signals: Termination,
     senders: Vec<Peer>,
-    /// The process of the job that the last look found. While it lives, `/proc` need not be listed.
+    /// The process of the job that the last search found. While it lives, `/proc` need not be searched.
     last_user: Option<u32>,
-    /// A listing can miss a process that is just being forked, so it takes two in a row.
+    /// Whether the last search found nobody. A search can miss a process that is just being forked, so it takes two in
+    /// a row.
     was_empty: bool,
     next_check: Duration,
 }

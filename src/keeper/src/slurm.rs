@@ -1,4 +1,4 @@
-//! Telling whether a Slurm step has no process left that needs the keeper. See `keeper/step_end.rs`.
+//! Telling whether a Slurm step has no process left that needs the keeper. See `src/spill/src/keeper/step_end.rs`.
 
 use crate::processes::{self, ProcessState};
 use alloc::collections::BTreeMap;
@@ -40,7 +40,7 @@ impl Step {
     }
 }
 
-/// The file that lists a step's processes, if this line of `/proc/self/cgroup` proves that Slurm kills them. It uses
+/// The file that lists a step's processes, if this line of `/proc/self/cgroup` proves that Slurm kills them. Slurm uses
 /// the freezer of cgroup v1 for nothing else, whereas a cgroup of v2 may be there only to set limits.
 fn list_of_members(line: &[u8]) -> Option<Text<512>> {
     let path = split_once(line, b':')?.1.strip_prefix(b"freezer:")?;

@@ -1,4 +1,7 @@
-//! Taking segments, and letting each go when its last name or its creator has gone.
+//! Holding segments, and dropping each when its last name or its creator has gone.
+//!
+//! The link count of a segment's *anchor* says how many names it has (see `src/spill/src/shm/anchor.rs`). A segment of
+//! another container has its anchor with another keeper, its *home*.
 
 use super::events::Events;
 use super::orphans::Orphans;
@@ -22,24 +25,25 @@ use spill::{Errno, Result};
 
 /// The descriptors that the keeper needs for itself and for one request.
 const RESERVED: u64 = 10;
-/// Up to this many more are left for connections, if the limit is not small.
+/// Up to this many more descriptors are left for connections, if the limit is not small.
 const SPARE: u64 = 14;
-/// A segment with this many bytes is worth a watch, however old it is.
+/// A segment with this many bytes may keep its inotify watch when watches run short.
 const LARGE: u64 = 1 << 20;
 /// A close that frees more than this is left to the closer's thread.
 const SLOW_CLOSE: u64 = 64 << 20;
 
 pub(crate) struct Store {
     dir: KeeperDir,
-    /// As `/proc` knows us, which `getpid` need not agree with.
+    /// The keeper's pid as `/proc` shows it, which can differ from `getpid`.
     pid: u32,
     events: Events,
     watcher: Option<Watcher>,
     pace: Pace,
     table: SegmentTable<OwnedFd>,
-    /// The segments that are shared with other keepers, and which of those has each one's anchor.
+    /// The segments that this keeper holds for other containers, each with the keeper that has its anchor.
     homes: BTreeMap<u64, KeeperId>,
-    /// Whether there ever were any. If such a keeper has died, its folder has stayed for our sake.
+    /// Whether `homes` has ever had an entry. A home keeper that died may have left its folder for this keeper to
+    /// remove.
     pub has_shared: bool,
     closer: Option<Closer>,
     descriptor_limit: u64,
@@ -102,21 +106,23 @@ impl Store {
             || self.time_limit.is_some_and(|seconds| (2 * sys::processor_time()).as_secs() >= seconds)
     }
 
-    /// Sends new segments to another keeper. A user gets few inotify instances, so ours goes too.
+    /// Sends new segments to another keeper. A user gets few inotify instances, so this keeper gives its own up, and
+    /// polls.
     pub(crate) fn retire(&mut self) {
         self.dir.retire();
         self.watcher = None;
         self.table.watched().into_iter().for_each(|id| self.table.set_watch(id, None));
     }
 
-    /// Takes a memfd and makes its links, all but the name. One that has its `home` with another
-    /// keeper needs no anchor. Returns whether it has taken it.
+    /// Takes a memfd, and makes its anchor and the link to its descriptor. The client makes the name. A memfd whose
+    /// `home` is another keeper needs no anchor here. Returns whether the memfd is now held.
     pub(crate) fn hold(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> bool {
         !self.is_full() && self.table.get(id).is_none() && self.insert(id, memfd, creator, home).is_ok()
     }
 
     fn insert(&mut self, id: u64, memfd: OwnedFd, creator: Option<u32>, home: Option<KeeperId>) -> Result<()> {
-        // The creator's own description would keep its `flock` alive after it has closed the file.
+        // Reopen with O_PATH. Holding the creator's open file description would keep its `flock` alive after it has
+        // closed the file.
         let reference = self.renumber(sys::reopen(memfd, OFlags::PATH | OFlags::CLOEXEC)?)?;
         let descriptor: Text<40> = text!("/proc/{}/fd/{}", self.pid, reference.as_raw_fd());
         self.table.insert(id, reference, creator);
@@ -128,8 +134,9 @@ impl Store {
         linked.inspect_err(|_| self.release(id))
     }
 
-    /// Moves a descriptor to the next number in a long cycle. A peer without the library may read a
-    /// link just before its segment goes, and must then find nothing there, not another segment.
+    /// Moves a descriptor to the next number in a long cycle, so that no number is reused soon. A process without the
+    /// library may read a link just before its segment is dropped. It must then find nothing at that number, not
+    /// another segment.
     fn renumber(&mut self, fd: OwnedFd) -> Result<OwnedFd> {
         let span = self.descriptor_limit.min(4096 + 2 * self.table.segments() as u64) as i32;
         let from = if self.next_number < span { self.next_number } else { 0 };
@@ -138,7 +145,8 @@ impl Store {
         Ok(fd)
     }
 
-    /// The creator has hung up, so from now on the segment lasts as long as it has a name.
+    /// Starts watching a segment once its creator has hung up. From then on, the segment lasts as long as it has a
+    /// name.
     pub(crate) fn watch(&mut self, id: u64) {
         anchor(id).unstage();
         refresh_mtimes(self.dir);
@@ -177,7 +185,7 @@ impl Store {
         needs_polling.then_some(self.pace.due)
     }
 
-    /// Looks at some of what is not watched.
+    /// Checks the next few segments that have no inotify watch, and the creators that have no pidfd.
     pub(crate) fn poll(&mut self, now: Duration) {
         // A tmpfs counts each hard link as an inode.
         let free_inodes = fs::statfs(c".").map_or(0, |space| space.f_ffree);
@@ -188,7 +196,7 @@ impl Store {
         self.check_creators();
     }
 
-    /// Lets go of all that has lost its name or its creator.
+    /// Drops every segment that has lost its name or its creator.
     pub(crate) fn catch_up(&mut self) {
         // At most a full queue of the usual size: events may come as fast as we read them.
         for _ in 0..64 {
@@ -200,10 +208,10 @@ impl Store {
         self.check_creators();
     }
 
-    /// Closes `asker` once the memory that was let go is free.
-    pub(crate) fn close_when_freed(&self, asker: OwnedFd) {
+    /// Closes `client` once the memory of the dropped segments is free.
+    pub(crate) fn close_when_freed(&self, client: OwnedFd) {
         if let Some(closer) = &self.closer {
-            closer.close(asker);
+            closer.close(client);
         }
     }
 
@@ -269,7 +277,7 @@ fn allocated(reference: &OwnedFd) -> u64 {
     fs::fstat(reference).map_or(0, |memfd| sys::allocated(&memfd))
 }
 
-/// Relative to the working directory.
+/// A segment's anchor in this keeper's folder, which is the working directory.
 fn anchor(id: u64) -> Anchor {
     Anchor::at(text!("{id:x}"))
 }

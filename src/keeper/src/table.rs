@@ -9,7 +9,7 @@ struct Held<Fd> {
     creator: Option<u32>,
 }
 
-/// A process whose segments go with it.
+/// A process whose segments are dropped when it exits.
 struct Creator<Fd> {
     /// Missing before Linux 5.3, and if the process had already gone when we asked.
     pidfd: Option<Fd>,
@@ -21,7 +21,7 @@ pub(crate) struct SegmentTable<Fd> {
     held: BTreeMap<u64, Held<Fd>>,
     watches: BTreeMap<i32, u64>,
     unwatched: BTreeSet<u64>,
-    /// Where the round of the unwatched has got to.
+    /// The id from which polling of the unwatched segments goes on.
     next_unwatched: u64,
     creators: BTreeMap<u32, Creator<Fd>>,
 }
@@ -68,8 +68,8 @@ impl<Fd> SegmentTable<Fd> {
         }
     }
 
-    /// If `share` watches are in use, frees half or more of them and returns those. Only segments that
-    /// are `is_large` keep theirs.
+    /// If all `share` watches are in use, takes half or more of them from their segments, and returns those for the
+    /// caller to remove. Only segments that are `is_large` keep their watches.
     pub(crate) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
         let (mut freed, mut kept) = (Vec::new(), 0);
         for (watch, id) in if self.watches.len() < share { BTreeMap::new() } else { self.watches.clone() } {

@@ -1,4 +1,4 @@
-//! Having the kernel say when a name goes or a process exits.
+//! Using inotify and pidfds to learn when a name is removed or a process exits.
 
 use super::events::{Events, Source};
 use alloc::vec::Vec;
@@ -81,7 +81,8 @@ pub(crate) fn watch_process(events: &Events, pid: u32) -> Option<OwnedFd> {
     events.listen(&pidfd, Source::Creator(pid)).ok().map(|()| pidfd)
 }
 
-/// For processes that have no pidfd. False for pid 0, which stands for one in another namespace.
+/// Whether a process has exited, for those that have no pidfd. False for pid 0, which stands for a process in another
+/// pid namespace.
 pub(crate) fn has_exited(pid: u32) -> bool {
     Pid::from_raw(pid as i32).is_some_and(|pid| process::test_kill_process(pid) == Err(Errno::SRCH))
 }
