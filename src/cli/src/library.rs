@@ -103,7 +103,7 @@ pub fn installed() -> Option<PathBuf> {
 }
 
 fn unpack(folder: &Path) -> Result<PathBuf> {
-    // Each build has a name of its own, so that an upgrade leaves running jobs their file.
+    // Each build has a file name of its own, so that an upgrade does not replace the file that running jobs use.
     let path = folder
         .join(format!("libshmspill-{:08x}.so", BuildHasherDefault::<DefaultHasher>::new().hash_one(EMBEDDED) as u32));
     ensure!(can_be_preloaded(&path), "LD_PRELOAD needs an absolute path with no space, colon or dollar sign");

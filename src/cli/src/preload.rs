@@ -15,11 +15,11 @@ pub const BYPASS: &str = "Static and Go programs bypass the library, and so do c
 
 /// The entries of this process's `LD_PRELOAD`.
 pub struct Preload {
-    /// Other libraries, and any copy of ours that loaded, in their order.
+    /// Other libraries, and any copy of our library that loaded, in their order.
     working: Vec<OsString>,
     /// The entries that name our library, but that the loader refused.
     pub unloadable: Vec<OsString>,
-    /// The copy of ours that `/etc/ld.so.preload` gives to every process, if it loaded.
+    /// The copy of our library that `/etc/ld.so.preload` gives to every process, if it loaded.
     listed: Option<OsString>,
 }
 
@@ -49,8 +49,8 @@ impl Preload {
         self.working.iter().any(|entry| is_ours(entry))
     }
 
-    /// The `LD_PRELOAD` to give a job. If this process has no copy of our library, `find` supplies one. Ours goes
-    /// last, since sanitizers insist on being first.
+    /// The `LD_PRELOAD` to give a job. If this process has no copy of our library, `find` supplies one. It goes last,
+    /// since sanitizers insist on being first.
     pub fn with_library(&self, find: impl FnOnce() -> Result<PathBuf>) -> Result<OsString> {
         let mut entries: Vec<_> =
             self.working.iter().map(|entry| made_absolute(entry).unwrap_or(entry.clone())).collect();

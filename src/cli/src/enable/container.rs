@@ -22,20 +22,21 @@ impl<'a> Mount<'a> {
         Some(Self { source, place, file_system: fields.skip_while(|&field| field != "-").nth(1)? })
     }
 
-    /// Writes go to a layer above the image. A chroot's folder, or Enroot's, outlasts the job and is shared.
+    /// Whether writes go to a container's own layer above the image. A chroot's folder, or Enroot's, outlasts the job
+    /// and is shared.
     fn is_layer(&self) -> bool {
         self.source == "/" && matches!(self.file_system, "overlay" | "fuse.fuse-overlayfs")
     }
 
-    /// A diskless host runs from an overlay too, but no engine has written these files for it.
-    /// Apptainer, Enroot and `ip netns exec` mount theirs from the host's `/etc`.
-    /// If `/etc` is a link, the table has them under another path.
+    /// Whether a container engine has mounted this file. A diskless host runs from an overlay too, but has no such
+    /// mount. Apptainer, Enroot and `ip netns exec` mount these files from the host's `/etc`, which does not count. If
+    /// `/etc` is a link, the mount table has them under another path.
     fn is_from_engine(&self) -> bool {
         matches!(self.place, "/etc/hosts" | "/etc/hostname") && !self.source.contains("/etc/")
     }
 }
 
-/// Fails with the reason for doubt.
+/// Succeeds if `/etc` is a container's own, and otherwise fails with the reason for doubt.
 pub fn prove() -> Result<()> {
     let table = fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?;
     let table = String::from_utf8_lossy(&table);

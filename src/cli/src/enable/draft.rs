@@ -1,4 +1,4 @@
-//! Replacing a file of `/etc` in one step, since any process may start at any moment and read it.
+//! Replacing a file of `/etc` in one step, since a process may start at any time and read it.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
@@ -13,7 +13,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Every user can read it, whatever the umask.
+    /// Writes `bytes` to a hidden file that every user can read, whatever the umask.
     pub fn new(bytes: &[u8]) -> Result<Self> {
         let path = PathBuf::from(format!("/etc/.shmspill-{:016x}", RandomState::new().hash_one(())));
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;

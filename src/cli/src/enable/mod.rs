@@ -1,7 +1,8 @@
 //! `shmspill enable` and `disable`: preloading every process of a container. deploy/entrypoint.sh enables likewise.
 //!
-//! Runs need no lock. Each file is replaced in one step, the copy before the list, and the copy is never
-//! removed. So in any order of steps the list names a whole library, once.
+//! The *list* is `/etc/ld.so.preload`, and the *copy* is the library in `/etc`. Concurrent runs need no lock. Each file
+//! is replaced in one step, the copy before the list, and the copy is never removed. So in any order of steps the list
+//! names a whole library, once.
 
 mod container;
 mod draft;
@@ -20,7 +21,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-/// Beside the list, so that no volume, package or later mount can take one away and leave the other.
+/// The copy is beside the list, so that no volume, package or later mount can take one away and leave the other.
 const COPY: &str = "/etc/libshmspill.so";
 
 /// The options of both commands.
@@ -45,7 +46,7 @@ impl Arguments {
     }
 }
 
-/// Copies the library into `/etc`, and lists it.
+/// Copies the library into `/etc`, and adds the copy to `/etc/ld.so.preload`.
 pub fn enable(arguments: Arguments) -> Result<()> {
     let (bytes, old) = (library::bytes()?, read_list()?);
     let new = preload_list::with(&old, COPY);
@@ -91,7 +92,7 @@ pub fn disable(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// What reaches the most processes without `/etc`.
+/// Advice on how to preload the most processes without changing `/etc`.
 fn alternative() -> String {
     match library::installed() {
         Some(path) => format!("start the container with -e LD_PRELOAD={}", shown(path)),
@@ -112,7 +113,7 @@ fn read_list() -> Result<Vec<u8>> {
     }
 }
 
-/// An empty list is removed, since the loader would open it in every process.
+/// Replaces the list. An empty list is removed, since the loader would open it in every process.
 fn write_list(text: &[u8]) -> io::Result<()> {
     if text.is_empty() {
         return fs::remove_file(LIST)
@@ -123,7 +124,8 @@ fn write_list(text: &[u8]) -> io::Result<()> {
     draft.publish(LIST)
 }
 
-/// Starts one program with `library`. A file that the loader refuses would spoil every start, that of `disable` too.
+/// Starts one program with `library` preloaded. A file that the loader refuses would affect every program that starts,
+/// `shmspill disable` included.
 fn try_out(library: &Path) -> Result<()> {
     let command = env::current_exe().context("cannot find this command: is /proc mounted?")?;
     let trial = Command::new(command).arg("is-loaded").arg(library).env("LD_PRELOAD", library).output();

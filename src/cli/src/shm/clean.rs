@@ -57,7 +57,7 @@ pub fn clean(is_dry_run: bool) -> Result<Cleaning, CleaningFailure> {
         }
     }
     let mut confirm = |folder: &[u8], name: &[u8]| {
-        // An anchor is only bookkeeping for a file that is listed itself.
+        // Do not report an anchor: the spill file that it belongs to is reported already.
         let is_anchor = shm::is_hidden(name) && KeeperDir::named(name).is_none();
         dead.extend((!is_anchor).then(|| [folder, name].concat()));
         !is_dry_run

@@ -68,7 +68,7 @@ pub(super) fn links() -> Vec<(CString, Link)> {
 
 /// Every spilled segment that has a name, sorted by name.
 pub fn named_segments() -> Vec<NamedSegment> {
-    // A stopped keeper takes seconds to give up on, so it is asked once.
+    // Waiting for a stopped keeper takes seconds, so each is asked only once.
     let mut stopped: Vec<KeeperId> = Vec::new();
     let describe = |(path, link): (CString, Link)| {
         let keeper = if let Target::Memfd { memfd, .. } = link.target() { Some(memfd.keeper) } else { None };

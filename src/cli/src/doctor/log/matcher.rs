@@ -53,7 +53,7 @@ struct Meaning {
     glob: Option<String>,
 }
 
-/// Is given a log line by line, and collects its symptoms.
+/// Takes a log line by line, and collects its symptoms.
 pub struct Matcher {
     /// A quick filter. Most lines do not match it, and are tested against nothing else.
     keyword: Regex,

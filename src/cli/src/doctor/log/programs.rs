@@ -41,7 +41,7 @@ const CHECKS_FREE_SPACE: Program = Program { need: Requirement::ReportFree, ..UN
 pub const FILE_WRITER: Program = Program { need: Requirement::Listing, ..UNKNOWN };
 /// NVIDIA's collectives library.
 pub const NCCL: Program = rescued("NCCL");
-/// AMD's port of it, which prints the same messages.
+/// AMD's port of NCCL, which prints the same messages.
 pub const RCCL: Program = rescued("RCCL");
 /// Python's `multiprocessing`.
 pub const PYTHON: Program = rescued("Python");

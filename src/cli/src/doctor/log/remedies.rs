@@ -9,7 +9,7 @@ use crate::preload::BYPASS;
 /// What the advice depends on, besides the message.
 #[derive(Clone, Copy)]
 pub struct Situation {
-    /// The log has a line of the library's, so some process of the job had it.
+    /// The log has a line from the library, so some process of the job had loaded it.
     pub was_loaded: bool,
     /// `/etc/ld.so.preload` gives the library to every program where `doctor` runs. The log may be from elsewhere.
     pub is_enabled: bool,
@@ -25,7 +25,7 @@ impl Situation {
         if self.is_enabled { RUN_HERE } else { "start the job with `shmspill run -- COMMAND`" }
     }
 
-    /// How to give it to every process that may touch the job's files.
+    /// How to give the library to every process that may touch the job's files.
     fn preload_all(self) -> &'static str {
         if self.is_enabled { RUN_HERE } else { "preload the whole container (`shmspill enable`)" }
     }

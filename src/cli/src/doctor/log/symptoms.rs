@@ -19,7 +19,7 @@ pub enum Cause {
     Unexplained,
     /// The GPU's runtime refused to pin a segment. One reason can be that `/dev/shm` has no room for its pages.
     PinningFailed,
-    /// It refused to pin a segment that already had all its pages.
+    /// The GPU's runtime refused to pin a segment that already had all its pages.
     PinningFailedWithRoom,
     /// A segment's name was gone.
     Removed,

@@ -6,7 +6,7 @@ use crate::doctor::report::{Level, Report};
 use regex::bytes::Regex;
 use std::collections::BTreeMap;
 
-/// Is given a log line by line, and counts NCCL's connections.
+/// Takes a log line by line, and counts NCCL's connections.
 pub struct Transports {
     nccl: Regex,
     process: Regex,

@@ -13,7 +13,7 @@ use std::ptr;
 /// A setting that can take a fast transport away.
 struct CostlySetting {
     name: &'static str,
-    /// Whether NCCL reads a value as doing so.
+    /// Whether NCCL reads this value as turning the transport off.
     is_on: fn(&str) -> bool,
     cost: &'static str,
 }
@@ -39,7 +39,7 @@ const COSTLY: [CostlySetting; 5] = [
 /// A message and its remedy.
 type Problem = (String, String);
 
-/// Adds a warning for each such setting, or says that there is none.
+/// Adds a warning for each setting that costs bandwidth, or says that there is none.
 pub fn examine(report: &mut Report) {
     let releases = releases::all();
     let mut found: Vec<(Problem, Vec<&str>)> = Vec::new();
