@@ -56,7 +56,7 @@ fn keeper(&KeeperRow { state, pid, user, segments, .. }: &KeeperRow) -> String {
         (None, State::Live) => ", in another container".into(),
         _ => String::new(),
     };
-    format!("KeeperRow of user {user}{which}: {segments} named{}", remark(state))
+    format!("Keeper of user {user}{which}: {segments} named{}", remark(state))
 }
 
 fn remark(state: State) -> &'static str {
