@@ -56,9 +56,7 @@ pub fn examine() -> Report {
         _ if names == NameHealth::Lost => {
             "Spilling can work, but names that had spilled have lost their memory.".into()
         }
-        _ if names == NameHealth::SeenAsLinks => {
-            "Names have spilled, and some processes see only links there.".into()
-        }
+        _ if names == NameHealth::SeenAsLinks => "Names have spilled, and some processes see only links there.".into(),
         _ if settings().mode == Switch::Off => "Spilling can work in this container, but it is turned off.".into(),
         Fullness::Exhausted => "Spilling can work, but /dev/shm is full and no semaphore can be made.".into(),
         Fullness::Scarce => "Spilling can work, but /dev/shm has little room left for semaphores.".into(),

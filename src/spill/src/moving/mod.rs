@@ -50,6 +50,8 @@ pub fn relocate(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Refus
 }
 
 fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Refusal> {
+    let size = || fs::fstat(file.fd).map(|now| now.st_size);
+    let first_size = size();
     for (round, milliseconds) in ROUNDS.into_iter().enumerate() {
         if round == SHORT_ROUNDS && !(is_urgent && WAITING.is_over()) {
             return Err(Refusal::Shared);
@@ -63,6 +65,10 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
         match attempts.find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed)) {
             Err(Refusal::Shared) if !timeout.is_zero() => {}
             moved => return moved,
+        }
+        // A process that is moving the file too, or has just given it a size, is using it and will not close it soon.
+        if attempt.locks.as_ref().is_some_and(MoverLocks::has_rival) || size() != first_size {
+            return Err(Refusal::Shared);
         }
     }
     WAITING.after_losing(Duration::from_millis(ROUNDS.iter().sum()));

@@ -84,6 +84,11 @@ impl MoverLocks {
         Ok(Self { folder, key })
     }
 
+    /// Whether another process is trying to move the file with this name too.
+    pub(super) fn has_rival(&self) -> bool {
+        self.folder.is_held_by_another(Purpose::Moving, self.key)
+    }
+
     pub(super) fn key(&self) -> NameKey {
         self.key
     }
