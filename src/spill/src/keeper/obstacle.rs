@@ -60,7 +60,8 @@ impl Display for Obstacle {
 impl Obstacle {
     /// What rules every memfd out on this system, if anything.
     pub fn of_system() -> Option<Self> {
-        let namespace = c"/proc/self/ns/mnt";
+        // The links in `/proc/self` lead nowhere either, once the main thread has exited.
+        let namespace = c"/proc/thread-self/ns/mnt";
         if !sys::has_proc() {
             Some(Self::NoProc)
         } else {
