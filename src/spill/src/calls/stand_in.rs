@@ -29,6 +29,10 @@ pub fn note_shm_works() {
     SHM_WORKS.store(true, Relaxed);
 }
 
+fn shm_works() -> bool {
+    SHM_WORKS.load(Relaxed) || room::in_shm().inspect(|_| note_shm_works()).is_ok()
+}
+
 impl StandIn {
     /// Called after glibc has failed on a name with `errno`. If `/dev/shm` is missing or read-only, it returns the
     /// name's place in the stand-in folder, and otherwise it fails with `errno`. `prefix` goes before the name. A call
@@ -38,9 +42,21 @@ impl StandIn {
         // Before 2.34, glibc takes any tmpfs in place of /dev/shm. It says EACCES if that is root's /dev, and ENOSYS
         // if there is none.
         let is_refused = errno == Errno::ACCESS && exists.is_some();
-        if !is_refused && (!matches!(errno, Errno::NOENT | Errno::ROFS | Errno::NOSYS) || SHM_WORKS.load(Relaxed)) {
+        if !is_refused && (!matches!(errno, Errno::NOENT | Errno::ROFS | Errno::NOSYS) || shm_works()) {
             return Err(errno);
         }
+        Self::find(errno, prefix, given, exists, is_refused)
+    }
+
+    /// The rest of [`Self::after`]. It takes much stack, which a name that simply does not exist should not cost.
+    #[inline(never)]
+    fn find(
+        errno: Errno,
+        prefix: &[u8],
+        given: &CStr,
+        exists: Option<&dyn Fn() -> bool>,
+        is_refused: bool,
+    ) -> Result<Self> {
         let path = shm::path_of_shm_open(given);
         let name = path.as_ref().and_then(|path| shm::locate(PathAt::new(path.c_str())));
         match (room::in_shm(), name) {
@@ -50,10 +66,7 @@ impl StandIn {
                 advice::refused_creation(name);
                 return Err(errno);
             }
-            (room, _) => {
-                SHM_WORKS.fetch_or(room.is_ok(), Relaxed);
-                return Err(errno);
-            }
+            _ => return Err(errno),
         }
         let Some(name) = name else {
             let is_too_long = given.to_bytes().iter().filter(|&&byte| byte != b'/').count() > 255;
