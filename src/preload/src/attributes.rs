@@ -83,8 +83,10 @@ fn run<T: Number>(
     let widen = |result: T| check(result).map(|value| value.try_into().unwrap_or(0));
     answer(|| {
         let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
-        let concerns_us =
-            if effect == Reads { path_filter::may_lead_to_shm(name) } else { concerns::file_change(name, follows) };
+        let concerns_us = match effect {
+            Reads => path_filter::may_lead_to_shm(name),
+            _ => concerns::file_change(name, follows),
+        };
         let engine = |native: &dyn Fn() -> _| PathCall { effect, name, follows, native, on_file }.run();
         let result = filtered(concerns_us, |errno| concerns::failure(name, errno), || widen(native()), engine);
         result.map(|value| T::try_from(value).unwrap_or_default())
