@@ -53,7 +53,11 @@ fn give_to_own_keeper(memfd: MemfdId, file: BorrowedFd) -> Result<(), Obstacle> 
     if handover.dir.has(memfd.id) {
         return Ok(());
     }
-    home.add_sharer(handover.dir)?;
+    match home.add_sharer(handover.dir) {
+        // In format 1, a keeper's folder need not have a list of sharers.
+        Err(Errno::NOENT) => return Ok(()),
+        added => added?,
+    }
     handover.offer(Verb::HoldToo(memfd.keeper), memfd.id, file)?;
     handover.confirm()
 }
