@@ -128,3 +128,21 @@ def test_a_holder_that_lets_go_in_a_moment_is_waited_for(box, consumer):
     tracer.release()
     mover.answer()
     assert has_waited and place(mover, fd) == "memfd" and mover.stderr() == ""
+
+
+def test_a_holder_that_sizes_the_segment_too_is_not_waited_for(box):
+    def count_sleeps(name, is_sized):
+        mover, other = box.peer(), box.peer({})
+        fd, theirs = mover.make(name), other.shm_open(name)
+        tracer, sleeps = Tracer(mover.process.pid), 0
+        mover.ask("ftruncate", fd, TOO_LARGE)
+        for call in tracer.calls():
+            sleeps += "sleep" in call
+            if is_sized and sleeps == 1:
+                other.ftruncate(theirs, TOO_LARGE)
+        tracer.release()
+        mover.answer()
+        assert place(mover, fd) == "native"
+        return sleeps
+
+    assert 0 < 10 * count_sleeps("sized", True) < count_sleeps("held", False)
