@@ -139,15 +139,17 @@ impl Opening<'_> {
         }
         // Nobody can move a file that this call has made and still holds. If a mover was killed, the old file may still
         // have a hidden name, so a link count above 0 proves nothing.
-        let is_left_behind = || match self.name.lstat() {
-            Ok(named) => !sys::is_same_file(&named, &file) && (file.st_nlink == 0 || sys::is_link(&named)),
-            Err(_) => file.st_nlink == 0,
-        };
         if sys::is_regular(&file) && !has_created {
+            let is_left_behind = match self.name.lstat() {
+                // Before 2.34, glibc's `shm_open` calls our `open`, which has followed the link and made the record.
+                Ok(named) if named.st_dev != file.st_dev => return Outcome::Done(Ok(fd.into())),
+                Ok(named) => !sys::is_same_file(&named, &file) && (file.st_nlink == 0 || sys::is_link(&named)),
+                Err(_) => file.st_nlink == 0,
+            };
             // Holding an empty file open would make its move fail. Without the library the file would have its size by
             // now, so close it and wait for the mover.
             let is_in_the_way = self.yields_to_mover && sys::is_empty(&file) && name_locks::is_moving(self.name);
-            if (is_in_the_way || is_left_behind()) && sys::can_close_unnoticed(fd.as_fd()) {
+            if (is_in_the_way || is_left_behind) && sys::can_close_unnoticed(fd.as_fd()) {
                 drop(fd);
                 self.yields_to_mover &= !is_in_the_way || self.wait_for_mover();
                 return Outcome::Again;
