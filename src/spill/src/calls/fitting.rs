@@ -1,7 +1,7 @@
 //! Finding room for a file: gathers the facts, asks [`relocation::decide`], and moves the file if that says so.
 
 use crate::Result;
-use crate::moving::{self, Need, Refusal};
+use crate::moving::{self, Need, Refusal, SizingCall};
 use crate::policy::relocation::{self, Case, Kind, Verdict};
 use crate::policy::room::{Fit, Room};
 use crate::process::settings;
@@ -82,7 +82,7 @@ fn move_if_due(file: &ShmFile, need: Need, fit: Fit, room: Room) -> Placed {
         kind: file.kind(),
         was_found_empty: file.was_found_empty(),
         is_excluded: file.facts.contains(Facts::EXCLUDED),
-        holes: if need.allocates { 0 } else { need.growth.missing(&file.stat) },
+        holes: if need.call == SizingCall::Allocates { 0 } else { need.growth.missing(&file.stat) },
         fit,
         room,
     };

@@ -6,7 +6,7 @@
 use super::fitting;
 use crate::backing::{Growth, huge};
 use crate::format::{Spilled, Usage};
-use crate::moving::Need;
+use crate::moving::{Need, SizingCall};
 use crate::policy::relocation::Kind;
 use crate::shm::descriptors::{self, Facts, pass};
 use crate::sys::text::{Text, text};
@@ -77,7 +77,7 @@ fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
             Kind::Ordinary => Growth::new(offset, offset.saturating_add(mapping.len as u64).min(size)),
             _ => Growth::new(0, size),
         };
-        let _ = fitting::find_room_for_holes(&file, Need { growth, allocates: false }, &|| Ok(()));
+        let _ = fitting::find_room_for_holes(&file, Need { growth, call: SizingCall::Maps }, &|| Ok(()));
     }
     // The creator writes every page, and a fault for each costs more than mapping them at once. A peer only
     // reads, and the kernel then maps 16 pages at each fault, which is faster still.

@@ -4,7 +4,7 @@ use super::bytes;
 use super::fitting::{self, Placed, examine, is_forbidden};
 use crate::backing::{Growth, Medium};
 use crate::format::Usage;
-use crate::moving::{Need, Refusal};
+use crate::moving::{Need, Refusal, SizingCall};
 use crate::policy::relocation::Kind;
 use crate::policy::room::Fit;
 use crate::report::no_room;
@@ -47,7 +47,7 @@ fn truncate_if_in_shm(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     let is_set = Cell::new(false);
     let set_size = || if is_set.replace(true) { Ok(()) } else { pass(fd, native) };
     if file.kind() != Kind::Ordinary && !file.facts.contains(Facts::MEMFD) {
-        fitting::find_room_for_holes(&file, Need { growth, allocates: false }, &set_size)?;
+        fitting::find_room_for_holes(&file, Need { growth, call: SizingCall::SetsSize }, &set_size)?;
     }
     set_size()
 }
@@ -118,7 +118,7 @@ impl Allocation<'_> {
     }
 
     fn attempt(&self, file: &ShmFile) -> Attempt {
-        let (fd, end, need) = (file.fd, self.growth.end(), Need { growth: self.growth, allocates: true });
+        let (fd, end, need) = (file.fd, self.growth.end(), Need { growth: self.growth, call: SizingCall::Allocates });
         // Unlike `ftruncate`, this cannot shrink a file that another process has grown meanwhile.
         let set_size = || pass(fd, || sys::allocate(fd.as_fd(), end - 1, end));
         let mut refusal = None;

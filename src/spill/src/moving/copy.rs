@@ -2,7 +2,7 @@
 
 use super::old_file::OldFile;
 use super::proof::Proof;
-use super::refusal::{Need, Refusal};
+use super::refusal::{Need, Refusal, SizingCall};
 use crate::backing::{self, Medium};
 use crate::{Errno, Result, sys};
 use rustix::fd::BorrowedFd;
@@ -14,7 +14,7 @@ const PIECE: u64 = 4 << 20;
 /// The size that the new file starts with. If the program's call only sets a size, the file has that from the
 /// start, so that nobody finds it empty under its name.
 fn first_size(old: &Stat, need: Need) -> u64 {
-    if need.allocates { old.st_size as u64 } else { need.growth.end().max(old.st_size as u64) }
+    if need.call == SizingCall::SetsSize { need.growth.end().max(old.st_size as u64) } else { old.st_size as u64 }
 }
 
 /// Does all that needs no lease: checks the memory limit, and gives the new file its size and group.
@@ -22,7 +22,7 @@ pub fn prepare(old: &Stat, new: BorrowedFd, medium: Medium, need: Need) -> Resul
     if matches!(medium, Medium::Hugetlbfs { .. }) {
         return Ok(());
     }
-    let more = if need.allocates { need.growth.surely_missing(old) } else { 0 };
+    let more = if need.call == SizingCall::Allocates { need.growth.surely_missing(old) } else { 0 };
     backing::memory_allows(sys::allocated(old).saturating_add(more)).or(Err(Refusal::NoMemory))?;
     if first_size(old, need) > 0 {
         fs::ftruncate(new, first_size(old, need))?;

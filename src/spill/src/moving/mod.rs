@@ -12,7 +12,7 @@ mod old_file;
 mod proof;
 mod refusal;
 
-pub use refusal::{Need, Refusal};
+pub use refusal::{Need, Refusal, SizingCall};
 
 use crate::backing::{self, Medium, NewFile, Request};
 use crate::format::Usage;
@@ -120,7 +120,7 @@ impl Move<'_> {
 
     fn reserve(&self, old: &OldFile, name: InShm) -> Result<NewFile, Refusal> {
         // hugetlbfs can take only a segment that is empty, and is to be allocated.
-        let suits_hugetlbfs = self.need.allocates && old.stat().st_size == 0;
+        let suits_hugetlbfs = self.need.call == SizingCall::Allocates && old.stat().st_size == 0;
         let usage = if suits_hugetlbfs { old.usage() } else { old.usage() - Usage::MAPPED_ONLY };
         let (permissions, need) = (Permissions::of(old.stat()), Some(self.need.growth));
         Ok(backing::reserve(&Request { name, usage, flags: OFlags::RDWR, permissions, need })?)

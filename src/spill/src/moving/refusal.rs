@@ -11,8 +11,19 @@ use core::fmt::{self, Display, Formatter};
 pub struct Need {
     /// The range.
     pub growth: Growth,
-    /// Whether the caller goes on to allocate it. If not, it stays sparse.
-    pub allocates: bool,
+    /// What the program's call does with it.
+    pub call: SizingCall,
+}
+
+/// The kinds of call that can make a file move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SizingCall {
+    /// It allocates the range, as `fallocate` does.
+    Allocates,
+    /// It sets the size to the end of the range and allocates nothing, as `ftruncate` does.
+    SetsSize,
+    /// It maps the range, and changes nothing about the file.
+    Maps,
 }
 
 /// Why a file did not move.
