@@ -103,6 +103,8 @@ pub fn at_creation(settings: &Settings, matched: NameMatch, room: Room) -> Resul
         Switch::On => Ok(()),
         Switch::Auto if settings.spills_everything() => Ok(()),
         Switch::Auto if room.is_large_enough(settings) => Err(Stay::LargeEnough),
+        // It is about to be allocated, and not even one page fits. Spilling now costs half as much as moving then.
+        Switch::Auto if matched.usage.contains(Usage::FILLED) && room.usable() == 0 => Ok(()),
         Switch::Auto if matched.can_move_later && !room.is_below_min_free(settings) => Err(Stay::CanMoveLater),
         Switch::Auto => Ok(()),
     }
@@ -147,8 +149,10 @@ mod tests {
     }
 
     #[test]
-    fn a_segment_that_can_move_later_stays_however_full_shm_is_unless_the_user_set_a_minimum() {
-        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 1)), Err(Stay::CanMoveLater));
+    fn a_segment_that_can_move_later_stays_unless_it_cannot_fit_or_the_user_set_a_minimum() {
+        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 5)), Err(Stay::CanMoveLater));
+        assert_eq!(new_segment(&DEFAULTS, "torch_1_2_3", room(64, 4)), Ok(()));
+        assert_eq!(new_segment(&DEFAULTS, "psm_a", room(64, 0)), Err(Stay::CanMoveLater));
         assert_eq!(new_segment(&settings(&[("SHMSPILL_MIN_FREE", b"30M")]), "psm_a", room(64, 29)), Ok(()));
     }
 
