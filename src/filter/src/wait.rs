@@ -48,7 +48,7 @@ pub fn adopts_orphans() -> bool {
 /// Waits for any child that is not a keeper, with the `options` of `waitid`. `take` makes the program's call for one
 /// child without blocking, and returns `None` if another thread was faster. `Ok(None)` comes only with `WNOHANG`.
 #[inline(never)]
-pub fn for_any_but_keepers<T>(options: c_int, waitid: WaitId, take: impl Fn(u32) -> Option<T>) -> Result<Option<T>> {
+pub fn for_any_but_keepers<T>(options: c_int, waitid: WaitId, take: &dyn Fn(u32) -> Option<T>) -> Result<Option<T>> {
     // Each round ends the call or uses up one child's event.
     loop {
         let event = match waitid(None, options | WNOWAIT | WNOHANG)? {

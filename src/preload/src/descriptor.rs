@@ -25,32 +25,32 @@ hooks! {
     fn [closefrom](first: c_int) -> (), or close_without_libc(first.max(0))
         => |same, _| closing_range(first.max(0) as u32..=u32::MAX, true, same);
 
-    fn [dup](file: c_int) -> c_int => |same, _| duplicate(file, None, same);
-    fn [dup2](file: c_int, onto: c_int) -> c_int => |same, _| duplicate(file, Some(onto), same);
-    fn [dup3](file: c_int, onto: c_int, flags: c_int) -> c_int => |same, _| duplicate(file, Some(onto), same);
+    fn [dup](file: c_int) -> c_int => |same, _| duplicate(file, None, &same);
+    fn [dup2](file: c_int, onto: c_int) -> c_int => |same, _| duplicate(file, Some(onto), &same);
+    fn [dup3](file: c_int, onto: c_int, flags: c_int) -> c_int => |same, _| duplicate(file, Some(onto), &same);
     fn [fcntl, fcntl64](file: c_int, command: c_int, argument: usize) -> c_int => |same, _| match command {
-            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, same),
-            libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => locking(file, same),
+            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(file, None, &same),
+            libc::F_SETLK | libc::F_SETLKW | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => locking(file, &same),
             _ => gated(file, same),
         };
     fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int => |same, _| match request as u32 {
-            FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, same),
+            FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, &same),
             _ => gated(file, same),
         };
 
-    fn [flock](file: c_int, how: c_int) -> c_int => |same, _| locking(file, same);
-    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int => |same, _| locking(file, same);
+    fn [flock](file: c_int, how: c_int) -> c_int => |same, _| locking(file, &same);
+    fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int => |same, _| locking(file, &same);
 
-    fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(file, same);
+    fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(file, &same);
     fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int
         => |same, _| match has_records() || concerns::may_have_spilled_at(borrowed(file), c"") {
             true => answer(|| change_owner_of_open(fd(file), || check(same()))),
             false => same(),
         };
-    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(file, same);
+    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(file, &same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int
-        => |same, _| changing(file, same);
-    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int => |same, _| changing(file, same);
+        => |same, _| changing(file, &same);
+    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int => |same, _| changing(file, &same);
 
     fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize => |same, _| {
             note_sending(message);
@@ -102,8 +102,8 @@ pub unsafe fn note_use_by_libc(file: c_int) {
     }
 }
 
-#[inline]
-unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c_int) -> c_int {
+#[inline(never)]
+unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: &dyn Fn() -> c_int) -> c_int {
     if !has_records() {
         return native();
     }
@@ -113,14 +113,14 @@ unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: impl FnOnce() -> c
         .map_or(-1, Descriptor::number)
 }
 
-#[inline]
-unsafe fn changing(file: c_int, native: impl FnOnce() -> c_int) -> c_int {
+#[inline(never)]
+unsafe fn changing(file: c_int, native: &dyn Fn() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor.
     if has_records() { answer(|| pass_change(unsafe { fd(file) }, || check(native()))) } else { native() }
 }
 
-#[inline]
-unsafe fn locking(file: c_int, native: impl Fn() -> c_int) -> c_int {
+#[inline(never)]
+unsafe fn locking(file: c_int, native: &dyn Fn() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor.
     if has_records() { logic::lock(unsafe { fd(file) }, || check(native())).unwrap_or(-1) } else { native() }
 }

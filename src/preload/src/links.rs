@@ -11,25 +11,25 @@ use spill::calls::links as logic;
 type Path = *const c_char;
 
 hooks! {
-    fn [readlink](path: Path, out: *mut u8, size: usize) -> isize => |same, _| reading(AT_FDCWD, path, out, size, same);
+    fn [readlink](path: Path, out: *mut u8, size: usize) -> isize => |same, _| reading(AT_FDCWD, path, out, size, &same);
     fn [readlinkat](at: c_int, path: Path, out: *mut u8, size: usize) -> isize
-        => |same, _| reading(at, path, out, size, same);
+        => |same, _| reading(at, path, out, size, &same);
     // _FORTIFY_SOURCE's spellings, which also get the size of the buffer.
     fn [__readlink_chk](path: Path, out: *mut u8, size: usize, room: usize) -> isize,
         or raw!(SYS_readlinkat, AT_FDCWD, path, out, size.min(room))
-        => |same, _| reading(AT_FDCWD, path, out, size, same);
+        => |same, _| reading(AT_FDCWD, path, out, size, &same);
     fn [__readlinkat_chk](at: c_int, path: Path, out: *mut u8, size: usize, room: usize) -> isize,
         or raw!(SYS_readlinkat, at, path, out, size.min(room))
-        => |same, _| reading(at, path, out, size, same);
+        => |same, _| reading(at, path, out, size, &same);
 
-    fn [realpath](path: Path, out: *mut c_char) -> *mut c_char => |_, with| resolve(path, out, |path| with(path, out));
+    fn [realpath](path: Path, out: *mut c_char) -> *mut c_char => |_, with| resolve(path, out, &|path| with(path, out));
     fn [__realpath_chk](path: Path, out: *mut c_char, room: usize) -> *mut c_char
-        => |_, with| resolve(path, out, |path| with(path, out, room));
-    fn [canonicalize_file_name](path: Path) -> *mut c_char => |_, with| resolve(path, null_mut(), with);
+        => |_, with| resolve(path, out, &|path| with(path, out, room));
+    fn [canonicalize_file_name](path: Path) -> *mut c_char => |_, with| resolve(path, null_mut(), &with);
 }
 
-#[inline]
-unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: impl FnOnce() -> isize) -> isize {
+#[inline(never)]
+unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: &dyn Fn() -> isize) -> isize {
     let overwrites_path = path.addr().wrapping_sub(out.addr()) < size;
     // SAFETY: the caller passed a path, and the call writes as many bytes as it returns.
     answer(|| unsafe {
@@ -51,8 +51,8 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: impl
 }
 
 /// `next` resolves a path into `out`, or into new memory if that is null.
-#[inline]
-unsafe fn resolve(path: Path, out: *mut c_char, next: impl Fn(Path) -> *mut c_char) -> *mut c_char {
+#[inline(never)]
+unsafe fn resolve(path: Path, out: *mut c_char, next: &dyn Fn(Path) -> *mut c_char) -> *mut c_char {
     // Check for our links first: glibc before 2.33 takes 4 KiB of stack for each link, and a memfd is four links away.
     // SAFETY: the path is a C string, and `next` returns one.
     let corrected = unsafe {

@@ -34,10 +34,10 @@ hooks! {
     };
 
     fn [scandir, scandir64](path: *const c_char, list: EntryList, filter: Filter, order: Order) -> c_int
-        => |same, with| scan(AT_FDCWD, path, list, filter, order, || with(path, list, None, None))
+        => |same, with| scan(AT_FDCWD, path, list, filter, order, &|| with(path, list, None, None))
             .unwrap_or_else(|| on_folder(AT_FDCWD, path, same));
     fn [scandirat, scandirat64](at: c_int, path: *const c_char, list: EntryList, filter: Filter, order: Order) -> c_int
-        => |same, with| scan(at, path, list, filter, order, || with(at, path, list, None, None))
+        => |same, with| scan(at, path, list, filter, order, &|| with(at, path, list, None, None))
             .unwrap_or_else(|| on_folder(at, path, same));
 }
 
@@ -54,13 +54,14 @@ unsafe fn show(stream: *mut DIR, entry: *mut dirent) -> bool {
 }
 
 /// `read_all` makes the list with no filter and no order.
+#[inline(never)]
 unsafe fn scan(
     at: c_int,
     path: *const c_char,
     list: EntryList,
     filter: Filter,
     order: Order,
-    read_all: impl Fn() -> c_int,
+    read_all: &dyn Fn() -> c_int,
 ) -> Option<c_int> {
     // SAFETY: the caller passed a path and two such functions.
     unsafe {

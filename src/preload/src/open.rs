@@ -20,18 +20,18 @@ const CREAT: c_int = O_CREAT | O_WRONLY | O_TRUNC;
 
 hooks! {
     fn [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int
-        => |_, with| open_at(AT_FDCWD, path, flags, mode, |flags| with(path, flags, mode));
+        => |_, with| open_at(AT_FDCWD, path, flags, mode, &|flags| with(path, flags, mode));
     fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int
-        => |_, with| open_at(at, path, flags, mode, |flags| with(at, path, flags, mode));
+        => |_, with| open_at(at, path, flags, mode, &|flags| with(at, path, flags, mode));
     // _FORTIFY_SOURCE's spellings, whose job is to abort on O_CREAT.
     fn [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, AT_FDCWD, path, flags, 0)
-        => |_, with| open_at(AT_FDCWD, path, flags & !O_CREAT, 0, |tried| with(path, tried | flags));
+        => |_, with| open_at(AT_FDCWD, path, flags & !O_CREAT, 0, &|tried| with(path, tried | flags));
     fn [__openat_2, __openat64_2](at: c_int, path: *const c_char, flags: c_int) -> c_int,
         or raw!(SYS_openat, at, path, flags, 0)
-        => |_, with| open_at(at, path, flags & !O_CREAT, 0, |tried| with(at, path, tried | flags));
+        => |_, with| open_at(at, path, flags & !O_CREAT, 0, &|tried| with(at, path, tried | flags));
     fn [creat, creat64](path: *const c_char, mode: mode_t) -> c_int
-        => |same, _| open_at(AT_FDCWD, path, CREAT, mode, |flags| {
+        => |same, _| open_at(AT_FDCWD, path, CREAT, mode, &|flags| {
             if flags == CREAT { same() } else { open_plainly(path, flags, mode) }
         });
     // From glibc 2.43 on. Before that, a function of this name may be another library's.
@@ -55,13 +55,13 @@ hooks! {
             logic::shm_open(given, flags_of(flags), mode_of(mode), &native).map(Descriptor::number)
         });
 
-    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int => |_, with| make_temporary(template, 0, 0, with);
+    fn [mkstemp, mkstemp64](template: *mut c_char) -> c_int => |_, with| make_temporary(template, 0, 0, &with);
     fn [mkostemp, mkostemp64](template: *mut c_char, flags: c_int) -> c_int
-        => |_, with| make_temporary(template, 0, flags, |template| with(template, flags));
+        => |_, with| make_temporary(template, 0, flags, &|template| with(template, flags));
     fn [mkstemps, mkstemps64](template: *mut c_char, suffix: c_int) -> c_int
-        => |_, with| make_temporary(template, suffix, 0, |template| with(template, suffix));
+        => |_, with| make_temporary(template, suffix, 0, &|template| with(template, suffix));
     fn [mkostemps, mkostemps64](template: *mut c_char, suffix: c_int, flags: c_int) -> c_int
-        => |_, with| make_temporary(template, suffix, flags, |template| with(template, suffix, flags));
+        => |_, with| make_temporary(template, suffix, flags, &|template| with(template, suffix, flags));
 
     fn [chdir](path: *const c_char) -> c_int
         => |same, _| on_folder(AT_FDCWD, path, || changing_directory(same));
@@ -88,8 +88,8 @@ pub unsafe fn open_plainly(path: *const c_char, flags: c_int, mode: mode_t) -> c
     unsafe { call_next!(open(path: *const c_char, flags: c_int, mode: mode_t) -> c_int) }
 }
 
-#[inline]
-unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, next: impl Fn(c_int) -> c_int) -> c_int {
+#[inline(never)]
+unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, next: &dyn Fn(c_int) -> c_int) -> c_int {
     // SAFETY: the caller passed a path, and `next` opens it.
     answer(|| unsafe {
         let native = |flags: OFlags| opened(next(flags.bits() as c_int));
@@ -108,11 +108,12 @@ unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, ne
     })
 }
 
+#[inline(never)]
 unsafe fn make_temporary(
     template: *mut c_char,
     suffix: c_int,
     flags: c_int,
-    next: impl Fn(*mut c_char) -> c_int,
+    next: &dyn Fn(*mut c_char) -> c_int,
 ) -> c_int {
     // SAFETY: the caller passed a writable C string, and `next` returns a descriptor for the program.
     unsafe {

@@ -13,11 +13,11 @@ hooks! {
         false => same(),
     };
     fn [fallocate, fallocate64](file: c_int, mode: c_int, offset: off_t, len: off_t) -> c_int
-        => |same, _| status(|| allocating(file, mode, offset, len, || check(same()).map(drop)));
+        => |same, _| status(|| allocating(file, mode, offset, len, &|| check(same()).map(drop)));
     // This one returns its error instead of setting errno.
     fn [posix_fallocate, posix_fallocate64](file: c_int, offset: off_t, len: off_t) -> c_int => |same, _| {
         let native = || match same() { 0 => Ok(()), error => Err(Errno::from_raw_os_error(error)) };
-        keeping_errno(|| allocating(file, 0, offset, len, native)).map_or_else(Errno::raw_os_error, |()| 0)
+        keeping_errno(|| allocating(file, 0, offset, len, &native)).map_or_else(Errno::raw_os_error, |()| 0)
     };
 }
 
@@ -25,12 +25,13 @@ fn concerns_us(end: off_t) -> bool {
     has_records() || end as u64 >= concerns::LARGE_SIZE
 }
 
+#[inline(never)]
 unsafe fn allocating(
     file: c_int,
     mode: c_int,
     offset: off_t,
     len: off_t,
-    native: impl Fn() -> Result<()>,
+    native: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller passed a descriptor.
     let engine = |native: &dyn Fn() -> _| logic::allocate(unsafe { fd(file) }, mode, offset, len, native);

@@ -15,30 +15,30 @@ type Path = *const c_char;
 
 hooks! {
     fn [fstat, fstat64](file: c_int, out: *mut Stat) -> c_int, or raw!(SYS_fstat, file, out)
-        => |same, _| of_descriptor(file, out, same);
+        => |same, _| of_descriptor(file, out, &same);
     fn [__fxstat, __fxstat64](_version: c_int, file: c_int, out: *mut Stat) -> c_int
-        => |same, _| of_descriptor(file, out, same);
+        => |same, _| of_descriptor(file, out, &same);
     fn [stat, stat64](path: Path, out: *mut Stat) -> c_int, or raw!(SYS_newfstatat, AT_FDCWD, path, out, 0)
-        => |same, _| of_path(AT_FDCWD, path, 0, out, same);
+        => |same, _| of_path(AT_FDCWD, path, 0, out, &same);
     fn [__xstat, __xstat64](_version: c_int, path: Path, out: *mut Stat) -> c_int
-        => |same, _| of_path(AT_FDCWD, path, 0, out, same);
+        => |same, _| of_path(AT_FDCWD, path, 0, out, &same);
     fn [lstat, lstat64](path: Path, out: *mut Stat) -> c_int,
         or raw!(SYS_newfstatat, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW)
-        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, same);
+        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, &same);
     fn [__lxstat, __lxstat64](_version: c_int, path: Path, out: *mut Stat) -> c_int
-        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, same);
+        => |same, _| of_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, out, &same);
     fn [fstatat, fstatat64](at: c_int, path: Path, out: *mut Stat, flags: c_int) -> c_int,
         or raw!(SYS_newfstatat, at, path, out, flags)
-        => |same, _| of_path(at, path, flags, out, same);
+        => |same, _| of_path(at, path, flags, out, &same);
     fn [__fxstatat, __fxstatat64](_version: c_int, at: c_int, path: Path, out: *mut Stat, flags: c_int) -> c_int
-        => |same, _| of_path(at, path, flags, out, same);
+        => |same, _| of_path(at, path, flags, out, &same);
     fn [statx](at: c_int, path: Path, flags: c_int, mask: c_uint, out: *mut Statx) -> c_int,
         or raw!(SYS_statx, at, path, flags, mask, out)
-        => |same, _| of_path(at, path, flags, out, same);
+        => |same, _| of_path(at, path, flags, out, &same);
 }
 
-#[inline]
-unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: impl FnOnce() -> c_int) -> c_int {
+#[inline(never)]
+unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: &dyn Fn() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor, and `out` is read only once the call has filled it.
     unsafe {
         gated(file, || {
@@ -51,13 +51,13 @@ unsafe fn of_descriptor(file: c_int, out: *mut impl Answer, native: impl FnOnce(
     }
 }
 
-#[inline]
+#[inline(never)]
 pub unsafe fn of_path<A: Answer>(
     at: c_int,
     path: Path,
     flags: c_int,
     out: *mut A,
-    native: impl FnOnce() -> c_int,
+    native: &dyn Fn() -> c_int,
 ) -> c_int {
     // SAFETY: as above. Without AT_EMPTY_PATH, `path` is read only once the kernel has accepted it.
     unsafe {

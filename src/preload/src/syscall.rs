@@ -45,6 +45,6 @@ unsafe extern "C" fn statx(
     // SAFETY: the next definition has this signature, and the caller keeps the contract of `statx`.
     unsafe {
         let next = core::mem::transmute::<*mut c_void, unsafe extern "C" fn(c_long, ...) -> c_long>(next_syscall());
-        crate::stat::of_path(at, path, flags, out, || next(number, at, path, flags, mask, out) as c_int).into()
+        crate::stat::of_path(at, path, flags, out, &|| next(number, at, path, flags, mask, out) as c_int).into()
     }
 }

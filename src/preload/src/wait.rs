@@ -13,13 +13,13 @@ const OPTIONS: c_int = WNOHANG | libc::WUNTRACED | libc::WCONTINUED | libc::__WN
 
 hooks! {
     fn [wait](status: *mut c_int) -> pid_t
-        => |same, _| waiting(-1, 0, same, |child, options| waitpid(child, status, options));
+        => |same, _| waiting(-1, 0, &same, &|child, options| waitpid(child, status, options));
     fn [waitpid](whom: pid_t, status: *mut c_int, options: c_int) -> pid_t
-        => |same, with| waiting(whom, options, same, |child, options| with(child, status, options));
+        => |same, with| waiting(whom, options, &same, &|child, options| with(child, status, options));
     fn [wait3](status: *mut c_int, options: c_int, usage: ResourceUsage) -> pid_t
-        => |same, _| waiting(-1, options, same, |child, options| wait4(child, status, options, usage));
+        => |same, _| waiting(-1, options, &same, &|child, options| wait4(child, status, options, usage));
     fn [wait4](whom: pid_t, status: *mut c_int, options: c_int, usage: ResourceUsage) -> pid_t
-        => |same, with| waiting(whom, options, same, |child, options| with(child, status, options, usage));
+        => |same, with| waiting(whom, options, &same, &|child, options| with(child, status, options, usage));
     fn [waitid](kind: c_uint, whom: c_uint, found: *mut siginfo_t, options: c_int) -> c_int
         => |same, with| match kind == P_ALL && logic::adopts_orphans() {
             true => answer(|| {
@@ -31,7 +31,7 @@ hooks! {
                     }
                     result
                 }).ok()?;
-                if logic::for_any_but_keepers(options, &peek, take)?.is_none() && !found.is_null() {
+                if logic::for_any_but_keepers(options, &peek, &take)?.is_none() && !found.is_null() {
                     found.write_bytes(0, 1);
                 }
                 Ok(0)
@@ -49,8 +49,8 @@ hooks! {
 }
 
 /// `take` is the program's call, for one child and with other options.
-#[inline]
-fn waiting(whom: pid_t, options: c_int, native: impl FnOnce() -> pid_t, take: impl Fn(pid_t, c_int) -> pid_t) -> pid_t {
+#[inline(never)]
+fn waiting(whom: pid_t, options: c_int, native: &dyn Fn() -> pid_t, take: &dyn Fn(pid_t, c_int) -> pid_t) -> pid_t {
     if whom != -1 || options & !OPTIONS != 0 || !logic::adopts_orphans() {
         return native();
     }
@@ -65,7 +65,7 @@ fn waiting(whom: pid_t, options: c_int, native: impl FnOnce() -> pid_t, take: im
         Ok(0) | Err(filter::Errno::CHILD) => None,
         taken => Some(taken),
     };
-    answer(|| logic::for_any_but_keepers(options | WEXITED, &peek, take)?.unwrap_or(Ok(0)))
+    answer(|| logic::for_any_but_keepers(options | WEXITED, &peek, &take)?.unwrap_or(Ok(0)))
 }
 
 /// Makes a call of `waitid` for one child or for any, and reads its result.
