@@ -53,7 +53,7 @@ pub fn may_be_listed(given: PathAt) -> bool {
 }
 
 /// Before `open`, `fopen` or `mkstemp`.
-#[inline]
+#[inline(never)]
 pub fn open(given: PathAt, flags: OFlags) -> bool {
     may_lead_to_shm(given)
         || creates(flags) && may_be_listed(given)
@@ -68,14 +68,14 @@ pub fn is_examined_after_open(given: PathAt, flags: OFlags) -> bool {
 }
 
 /// After `open`, `fopen` or `mkstemp` has opened `fd`: has the path led into `/dev/shm` after all?
-#[inline]
+#[inline(never)]
 pub fn opened(given: PathAt, flags: OFlags, fd: BorrowedFd) -> bool {
     opens_link(flags) && links::may_be_ours(given) || is_examined_after_open(given, flags) && is_on_shm_device(fd, c"")
 }
 
 /// After a call has failed: may it have failed on one of our links? The kernel can follow those only for the keeper's
 /// own user and container. ENOENT is common, so it counts only for a path that may be in `/dev/shm`.
-#[inline]
+#[inline(never)]
 pub fn failure(given: PathAt, errno: Errno) -> bool {
     matches!(errno, Errno::ACCESS | Errno::LOOP) || errno == Errno::NOENT && (lists_names() || may_lead_to_shm(given))
 }
@@ -87,7 +87,7 @@ pub fn name_change(given: PathAt) -> bool {
 }
 
 /// Before a call such as `chmod`. The kernel would change our link, or ignore that the name's mount is read-only.
-#[inline]
+#[inline(never)]
 pub fn file_change(given: PathAt, follows: bool) -> bool {
     match given.descriptor_number() {
         Some(_) => has_records() || may_have_spilled_at(given.at, given.path),

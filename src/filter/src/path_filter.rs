@@ -34,7 +34,7 @@ pub fn note_found(given: PathAt) {
 }
 
 /// False, without a system call, for nearly every path outside `/dev/shm`.
-#[inline]
+#[inline(never)]
 pub fn may_lead_to_shm(given: PathAt) -> bool {
     let state = FILTER_STATE.load(Relaxed);
     state & USES_OTHER_PATHS != 0

@@ -61,11 +61,11 @@ hooks! {
 }
 
 #[inline]
-unsafe fn writing(to: c_int, len: Option<usize>, native: impl FnOnce() -> isize) -> isize {
+unsafe fn writing(to: c_int, len: Option<usize>, native: impl Fn() -> isize) -> isize {
     // SAFETY: the caller passed a descriptor.
     let to = || unsafe { fd(to) };
     if has_records() {
-        return bytes::write(to(), len, || check(native())).unwrap_or(-1);
+        return bytes::write(to(), len, &mut || check(native())).unwrap_or(-1);
     }
     let written = native();
     // The descriptor may be an inherited one of a file in /dev/shm, which has no record.

@@ -11,8 +11,8 @@ use rustix::io;
 const PIECE: usize = 256 << 10;
 
 /// A call that writes to `fd`. `len` is how much, if that is known.
-#[inline]
-pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result<isize>) -> Result<isize> {
+#[inline(never)]
+pub fn write(fd: Descriptor, len: Option<usize>, native: &mut dyn FnMut() -> Result<isize>) -> Result<isize> {
     let written = pass(fd, native);
     match written {
         Err(Errno::NOSPC) => explain(fd, 0),
@@ -28,15 +28,15 @@ pub fn write(fd: Descriptor, len: Option<usize>, native: impl FnOnce() -> Result
 /// the library, both files would be in `/dev/shm` and the call would work.
 #[inline(never)]
 pub fn copy_range(
-    (from, from_offset): (Descriptor, Option<&mut u64>),
-    (to, to_offset): (Descriptor, Option<&mut u64>),
+    (from, mut from_offset): (Descriptor, Option<&mut u64>),
+    (to, mut to_offset): (Descriptor, Option<&mut u64>),
     len: usize,
 ) -> Result<isize> {
     let [Some(source), Some(target)] = [from, to].map(shm::identify_file) else { return Err(Errno::XDEV) };
     if source.is_in_dev_shm() && target.is_in_dev_shm() {
         return Err(Errno::XDEV);
     }
-    let copy = || {
+    let mut copy = || {
         let start = |fd, offset: &Option<&mut u64>| offset.as_deref().copied().map_or_else(|| fs::tell(fd), Ok);
         let (from_start, to_start) = (start(from, &from_offset)?, start(to, &to_offset)?);
         let (mut buffer, mut done) = (Buffer::new(PIECE)?, 0);
@@ -50,15 +50,15 @@ pub fn copy_range(
                 Ok(written) => done += written as u64,
             }
         }
-        for (fd, offset, end) in [(from, from_offset, from_start + done), (to, to_offset, to_start + done)] {
+        for (fd, offset, end) in [(from, &mut from_offset, from_start + done), (to, &mut to_offset, to_start + done)] {
             match offset {
-                Some(offset) => *offset = end,
+                Some(offset) => **offset = end,
                 None => _ = fs::seek(fd, SeekFrom::Start(end))?,
             }
         }
         Ok(done as isize)
     };
-    pass(from, || write(to, None, copy))
+    pass(from, || write(to, None, &mut copy))
 }
 
 /// Prints the setting that would help, if `fd` is a file of `/dev/shm` or a spill file, and its file system is full.

@@ -49,7 +49,7 @@ pub fn duplicate(
 }
 
 /// `flock`, `lockf`, and `fcntl` with a command that sets a lock.
-#[inline]
+#[inline(never)]
 pub fn lock<T>(fd: Descriptor, native: impl Fn() -> Result<T>) -> Result<T> {
     if descriptors::get(fd).is_some() { descriptors::pass_lock_call(fd, native) } else { native() }
 }
@@ -60,7 +60,7 @@ pub fn note_sending(fd: Descriptor) {
 }
 
 /// To be called before glibc gets a descriptor to use on its own: `fdopen`, `dprintf`, `aio_write`.
-#[inline]
+#[inline(never)]
 pub fn note_use_by_libc(fd: Descriptor) {
     note(fd, Facts::USED_BY_LIBC);
 }

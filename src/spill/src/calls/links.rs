@@ -53,14 +53,14 @@ fn is_alive(name: InShm) -> bool {
 
 /// Returns ENOTDIR if a call has failed because its path goes on past a spilled name that the kernel could not follow.
 /// Any other `errno` is returned as it is.
-#[inline]
+#[inline(never)]
 pub fn true_error(given: PathAt, errno: Errno) -> Errno {
     let is_doubtful = errno == Errno::ACCESS || errno == Errno::NOENT && path_filter::may_lead_to_shm(given);
     if is_doubtful && passes_spilled_name(given.at, given.path.to_bytes()) { Errno::NOTDIR } else { errno }
 }
 
 /// Like [`true_error`], for a call that needs the whole path to be a folder.
-#[inline]
+#[inline(never)]
 pub fn true_error_for_folder(given: PathAt, errno: Errno) -> Errno {
     if concerns::failure(given, errno) && leads_to_spilled_name(given) {
         Errno::NOTDIR

@@ -156,7 +156,7 @@ impl Record {
 }
 
 /// A descriptor's record. It may be that of a file which had the number before.
-#[inline]
+#[inline(never)]
 pub fn get(fd: Descriptor) -> Option<&'static Record> {
     RECORDS.get(fd)
 }
@@ -193,7 +193,7 @@ pub fn pass_change<T>(fd: Descriptor, call: impl FnOnce() -> crate::Result<T>) -
 }
 
 /// Whether this is a spilled file that was opened through a read-only mount.
-#[inline]
+#[inline(never)]
 pub fn is_on_read_only_mount(fd: Descriptor) -> bool {
     get(fd).is_some_and(|record| {
         record.facts().contains(Facts::READ_ONLY_MOUNT) && rustix::fs::fstat(fd).is_ok_and(|file| record.is_of(&file))
