@@ -12,11 +12,11 @@ from harness.box import PRELOAD
 def test_it_needs_nothing_that_glibc_2_17_lacks():
     about = subprocess.check_output([supplies.tool("readelf", "binutils"), "-dVW", "--dyn-syms", LIBRARY], text=True)
     # Each further library would slow the start of every process.
-    assert set(re.findall(r"\(NEEDED\).*\[(.*)\]", about)) == {"libc.so.6", "libdl.so.2"}
+    assert set(re.findall(r"\(NEEDED\).*\[(.*)\]", about)) == {"libc.so.6"}
     versions = set(re.findall(r"Name: (\S+)\s+Flags", about))
     too_new = {name for name in versions if not re.fullmatch(r"GLIBC_2\.(\d|1[0-7])(\.\d+)?", name)}
     culprits = [symbol for symbol, version in re.findall(r"UND (\w+)@(\S+)", about) if version in too_new]
-    assert versions and not too_new, f"{culprits} need {too_new}: make the system call, or look them up at load"
+    assert versions and not too_new, f"{culprits} need {too_new}: make the system call, or look them up with call_next!"
 
 
 @pytest.fixture(params=["2.17", "2.28"])
