@@ -146,7 +146,8 @@ def test_every_call_outside_is_glibcs_and_takes_little_stack(box, program, own_o
     assert Path(target).read_bytes() == b"kept"
     deepest = sorted({name: (extra, name, way) for extra, name, way in sorted(extra_stack)}.values(), reverse=True)
     print("The most stack beyond glibc's:", *deepest[:20], sep="\n")
-    assert deepest[0][0] < 2048
+    # A subreaper's `wait` reads the list of its children in /proc.
+    assert all(extra < (4096 if name == "subreaper" else 2048) for extra, name, _ in deepest)
 
 
 @pytest.mark.full

@@ -15,17 +15,18 @@ access aio_read aio_read64 aio_write aio_write64 __asan_default_options backtrac
 chdir chmod chown close close_range closedir closefrom copy_file_range creat creat64 dprintf __dprintf_chk dup dup2
 dup3 eaccess euidaccess faccessat fallocate fallocate64 fchdir fchmod fchmodat fchown fchownat fclose fcntl fcntl64
 fdopen flock fopen fopen64 _Fork fremovexattr freopen freopen64 fsetxattr fstat fstat64 fstatat fstatat64 fstatfs
-fstatfs64 fstatvfs fstatvfs64 ftruncate ftruncate64 ftw ftw64 futimens futimes futimesat __fxstat __fxstat64
-__fxstatat __fxstatat64 getxattr ioctl lchmod lchown lgetxattr link linkat lio_listio lio_listio64 listxattr
+fstatfs64 fstatvfs fstatvfs64 ftruncate ftruncate64 ftw ftw64 futimens futimes futimesat __fxstat __fxstat64 __fxstatat
+__fxstatat64 getxattr inotify_add_watch ioctl lchmod lchown lgetxattr link linkat lio_listio lio_listio64 listxattr
 llistxattr lockf lockf64 lremovexattr lseek lseek64 lsetxattr lstat lstat64 lutimes __lxstat __lxstat64 mkostemp
 mkostemp64 mkostemps mkostemps64 mkstemp mkstemp64 mkstemps mkstemps64 mmap mmap64 munmap nftw nftw64 open open64
-__open64_2 __open_2 openat openat2 openat64 __openat64_2 __openat_2 opendir popen posix_fallocate posix_fallocate64
-posix_spawn posix_spawnp pread pread64 __pread64_chk __pread_chk preadv preadv2 preadv64 preadv64v2 pwrite pwrite64
-pwritev pwritev2 pwritev64 pwritev64v2 read __read_chk readdir readdir64 readdir64_r readdir_r readlink __readlink_chk
-readlinkat __readlinkat_chk readv realpath __realpath_chk remove removexattr rename renameat renameat2 scandir
-scandir64 scandirat scandirat64 sem_close sem_open sem_unlink sendfile sendfile64 sendmmsg sendmsg setxattr shm_open
-shm_unlink shmspill_copy splice stat stat64 statfs statfs64 statvfs statvfs64 statx syscall system truncate truncate64
-unlink unlinkat utime utimensat utimes vdprintf __vdprintf_chk vfork write writev __xstat __xstat64
+__open64_2 __open_2 openat openat2 openat64 __openat64_2 __openat_2 opendir pathconf popen posix_fallocate
+posix_fallocate64 posix_spawn posix_spawnp prctl pread pread64 __pread64_chk __pread_chk preadv preadv2 preadv64
+preadv64v2 pwrite pwrite64 pwritev pwritev2 pwritev64 pwritev64v2 read __read_chk readdir readdir64 readdir64_r
+readdir_r readlink __readlink_chk readlinkat __readlinkat_chk readv realpath __realpath_chk remove removexattr rename
+renameat renameat2 scandir scandir64 scandirat scandirat64 sem_close sem_open sem_unlink sendfile sendfile64 sendmmsg
+sendmsg setxattr shm_open shm_unlink shmspill_copy splice stat stat64 statfs statfs64 statvfs statvfs64 statx syscall
+system truncate truncate64 unlink unlinkat utime utimensat utimes vdprintf __vdprintf_chk vfork wait wait3 wait4 waitid
+waitpid write writev __xstat __xstat64
 """
 
 

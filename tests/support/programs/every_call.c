@@ -15,8 +15,10 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -72,6 +74,12 @@ static int list(DIR *folder) {
         long result = LONG_CALL(folder, &entry, &found);
         if (!note_entry(strstr(name, "_r") ? found : (struct dirent *)result)) return closedir(folder);
     }
+}
+
+/* A subreaper's waits pass over keepers, so they are reported under a name of their own. */
+static void start_child(int as_subreaper) {
+    if (as_subreaper && prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L) == 0) name = "subreaper";
+    if (fork() == 0) usleep(1000), _exit(3);
 }
 
 static int print(int fd, ...) {
@@ -246,6 +254,15 @@ int main(int argc, char **argv) {
     CASE("system", (old(), CALL(shell[2])));
     CASE("popen", (old(), pclose((FILE *)LONG_CALL(shell[2], "r"))));
 
+    /* Waiting. The status goes into `extended`. */
+    CASE("prctl", CALL(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L));
+    for (int adopts = 0; adopts <= 1; adopts++) {
+        static siginfo_t event;
+        CASE("wait wait3", (start_child(adopts), CALL(extended, 0, NULL) > 0));
+        CASE("waitpid wait4", (start_child(adopts), CALL(-1, extended, 0, NULL) > 0));
+        CASE("waitid", (start_child(adopts), CALL(P_ALL, 0, &event, WEXITED) ?: event.si_status));
+    }
+
     /* Names */
     CASE("unlink remove", CALL(path[LINK]));
     CASE("unlinkat", CALL(at(), in[LINK], 0));
@@ -287,6 +304,8 @@ int main(int argc, char **argv) {
     CASE("fstatfs fstatfs64", CALL(old(), &space));
     CASE("statvfs statvfs64", CALL(path[OLD], &room));
     CASE("fstatvfs fstatvfs64", CALL(old(), &room));
+    CASE("pathconf", LONG_CALL(path[OLD], _PC_NAME_MAX));
+    CASE("inotify_add_watch", CALL(inotify_init(), path[LINK], IN_ATTRIB | IN_DONT_FOLLOW));
     CASE("access eaccess euidaccess", CALL(path[OLD], X_OK));
     CASE("faccessat", CALL(at(), in[LINK], X_OK, AT_SYMLINK_NOFOLLOW));
     CASE("getxattr lgetxattr", CALL(path[OLD], "user.a", text, 8L));
