@@ -111,9 +111,9 @@ def test_of_the_calls_on_a_foreign_file_only_an_open_for_writing_costs_more(box)
         return re.findall(r"^(\w+)\(", between_marks, re.MULTILINE)
 
     native, preloaded = calls(""), calls(LIBRARY)
-    # One look at the file and one at /dev/shm, since the scratch folder is a tmpfs too.
-    assert all("stat" in name for name in preloaded[1:3])
-    assert preloaded[:1] + preloaded[3:] == native and len(native) >= 15
+    # Before: is it a link? After: one look at the file and one at /dev/shm, since the scratch folder is a tmpfs too.
+    assert all("stat" in name for name in preloaded[:1] + preloaded[2:4])
+    assert preloaded[1:2] + preloaded[4:] == native and len(native) >= 15
 
 
 def test_loading_touches_no_file_and_makes_no_system_call(box):
