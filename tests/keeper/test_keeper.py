@@ -274,9 +274,13 @@ def test_without_what_memfd_needs_segments_stay_native_or_use_a_folder(box, lack
     peer = box.peer(PRELOAD, before, privileged=True)
     peer.make_many(["ucx_shm_posix_a", "ucx_shm_posix_b"])
     assert not (SHM / "ucx_shm_posix_a").is_symlink() and peer.contents("ucx_shm_posix_a") == b"ucx_shm_posix_a"
-    (warning,) = warnings(peer.stderr())
-    assert "stays in /dev/shm" in warning and "or enlarge /dev/shm" in warning
+    said = warnings(peer.stderr())
     assert peer.errno_of("make", "nccl-shm-send-c", b"", 100 * MIB) == errno.ENOSPC
+    if lack == "/proc":  # That is said only when something does not fit.
+        assert not said and "Mount it, or enlarge /dev/shm" in peer.stderr()
+    else:
+        (warning,) = said
+        assert "stays in /dev/shm" in warning and "or enlarge /dev/shm" in warning
 
     peer = box.peer(box.backing("tmpfs"), before, privileged=True)
     peer.touch_all(peer.map_in(peer.make("nccl-shm-send-d", size=100 * MIB)))
