@@ -13,7 +13,8 @@ TOO_LARGE = 100 * MIB
 
 # Points in the move of a named file to a memfd, for `Tracer.run_to`.
 BEFORE_LEASE = "dup3"
-BEFORE_COPY = "memfd_create"
+# The lease has been granted. The first seek looks for the old file's data.
+BEFORE_COPY = "dup3 lseek"
 DURING_COPY = "sendfile"
 BEFORE_EXCHANGE = "memfd_create renameat2"
 # The name has the new file, and the descriptors still have the old one.
