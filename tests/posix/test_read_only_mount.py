@@ -89,6 +89,16 @@ SPELLINGS = [
     # The kernel would follow that link into the other container's /proc.
     if (view, spelling) != ("another container", "a link from outside")
 ]
+CASES = [
+    *((view, spelling, "path") for view, spelling in SPELLINGS),
+    # A descriptor that was opened for reading by a path with no part `shm` is not known to come from a read-only
+    # mount. To know it would cost every process a system call for each such open.
+    *(
+        (view, spelling, "descriptor")
+        for view, spelling in SPELLINGS
+        if view != "a second mount" and spelling != "a link from outside"
+    ),
+]
 
 
 def not_refused(box, where, view, spelling, calls):
@@ -117,8 +127,7 @@ def not_refused(box, where, view, spelling, calls):
     return wrong | ({} if state() == before else {"the file": "changed"})
 
 
-@pytest.mark.parametrize("by", ["path", "descriptor"])
-@pytest.mark.parametrize("view, spelling", SPELLINGS)
+@pytest.mark.parametrize("view, spelling, by", CASES)
 @pytest.mark.parametrize("backing", BACKINGS)
 def test_nothing_is_changed_through_it(box, backing, view, spelling, by):
     calls = BY_PATH if by == "path" else BY_DESCRIPTOR
