@@ -11,7 +11,7 @@ pytestmark = pytest.mark.outside
 
 @pytest.mark.xdist_group("cargo")
 # The command's take over a minute to build and run.
-@pytest.mark.parametrize("package", ["spill", pytest.param("shmspill", marks=pytest.mark.full)])
+@pytest.mark.parametrize("package", ["spill", "keeper", pytest.param("shmspill", marks=pytest.mark.full)])
 def test_unit_tests(package):
     # With EMBED_LIBRARY, the command's build script does not build the library once more.
     env = {**os.environ, "EMBED_LIBRARY": str(LIBRARY)}
