@@ -40,10 +40,10 @@ pub unsafe fn find(base: usize, dynamic: *const Dynamic, name: &[u8], version: V
     unsafe {
         let table = |tag| {
             let mut entries = (0..).map_while(|at| dynamic.wrapping_add(at).as_ref().filter(|entry| entry.tag != 0));
-            // glibc adds the base to most entries, and musl does not. The true address is the one near the section.
-            let given = entries.find(|entry| entry.tag == tag)?.value;
-            let address = core::cmp::min_by_key(given, given.wrapping_add(base), |at| at.abs_diff(dynamic.addr()));
-            Some(core::ptr::with_exposed_provenance::<u32>(address))
+            // glibc adds the base to most entries, and musl does not. gVisor's vDSO is linked at a negative address.
+            let address = entries.find(|entry| entry.tag == tag)?.value;
+            let missing = if (address as isize) < base as isize { base } else { 0 };
+            Some(core::ptr::with_exposed_provenance::<u32>(address.wrapping_add(missing)))
         };
         let (symbols, names) = (table(DT_SYMTAB)?.cast::<Elf64_Sym>(), table(DT_STRTAB)?.cast::<u8>());
         let versions = table(DT_VERSYM).map(<*const u32>::cast::<u16>);
