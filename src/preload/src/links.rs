@@ -36,7 +36,7 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: &dyn
         let native = || check(native()).map(|len| core::slice::from_raw_parts(out, len as usize));
         let name = name(at, path);
         if path_filter::may_lead_to_shm(name) || overwrites_path && links::may_be_ours(name) {
-            return logic::readlink(name, size, overwrites_path, native);
+            return logic::readlink(name, size, overwrites_path, &native);
         }
         let text = native();
         let is_doubtful = match text {
@@ -46,7 +46,7 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: &dyn
             Ok(text) => links::looks_like_ours(text),
             Err(errno) => concerns::failure(name, errno),
         };
-        if is_doubtful { logic::readlink(name, size, false, || text) } else { text.map(|text| text.len() as isize) }
+        if is_doubtful { logic::readlink(name, size, false, &|| text) } else { text.map(|text| text.len() as isize) }
     })
 }
 

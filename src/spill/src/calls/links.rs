@@ -20,12 +20,12 @@ pub(super) const MAX_REREADS: usize = 16;
 ///
 /// A call that fails must leave the buffer alone. That matters most when the buffer is the path itself, which
 /// `overwrites_path` says.
-#[inline]
+#[inline(never)]
 pub fn readlink<'a>(
     given: PathAt,
     room: usize,
     overwrites_path: bool,
-    native: impl FnOnce() -> Result<&'a [u8]>,
+    native: &dyn Fn() -> Result<&'a [u8]>,
 ) -> Result<isize> {
     if (overwrites_path || path_filter::may_lead_to_shm(given)) && resolving::locate_link(given).is_some() {
         return Err(Errno::INVAL);
