@@ -14,6 +14,7 @@
 #include <semaphore.h>
 #include <spawn.h>
 #include <stdarg.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
@@ -79,7 +80,7 @@ static int list(DIR *folder) {
 /* A subreaper's waits pass over keepers, so they are reported under a name of their own. */
 static void start_child(int as_subreaper) {
     if (as_subreaper && prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L) == 0) name = "subreaper";
-    if (fork() == 0) usleep(1000), _exit(3);
+    if (fork() == 0) poll(NULL, 0, 1), _exit(3); /* A sleep would be taken for the library's. */
 }
 
 static int print(int fd, ...) {
