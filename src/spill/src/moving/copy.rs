@@ -58,11 +58,13 @@ pub fn fill(old: &OldFile, new: BorrowedFd, medium: Medium, need: Need, proof: &
 fn copy_data(old: &OldFile, new: BorrowedFd, proof: &Proof) -> Result<()> {
     let (size, mut at) = (old.stat().st_size as u64, 0);
     while at < size {
-        at = match fs::seek(old.fd(), SeekFrom::Data(at)) {
+        let end;
+        (at, end) = match fs::seek(old.fd(), SeekFrom::Data(at)) {
             Err(Errno::NXIO) => break,
-            start => start?,
+            // gVisor cannot say where the holes are.
+            Err(Errno::INVAL) => (at, size),
+            start => (start?, fs::seek(old.fd(), SeekFrom::Hole(start?))?),
         };
-        let end = fs::seek(old.fd(), SeekFrom::Hole(at))?;
         fs::seek(new, SeekFrom::Start(at))?;
         while at < end {
             let len = (end - at).min(PIECE) as usize;
