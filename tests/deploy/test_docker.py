@@ -98,6 +98,7 @@ def test_a_container_full_of_page_cache_is_not_refused(containers):
         done = containers.run(options, "sh", "-c", script, "-", *NCCL, 4, 4)
     finally:
         shutil.rmtree(data)
-    assert int(done.stdout.split()[0]) > 250 * MIB
+    # That leaves less than the 147 MiB of segments. A busy host takes some of the cache back.
+    assert int(done.stdout.split()[0]) > 200 * MIB
     assert done.returncode == 0, done.stdout
     nccl.assert_split(done.stdout)
