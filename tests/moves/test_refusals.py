@@ -8,9 +8,8 @@ import os
 import pytest
 from harness import MIB, supplies
 from harness.box import PRELOAD, SHM, warnings
-from harness.moves import TOO_LARGE, place
+from harness.moves import TOO_LARGE, calls_of, place
 from harness.races import Threaded
-from harness.tracer import Tracer
 
 LOCKS = ["flock", "lockf", "F_SETLKW", "F_OFD_SETLKW"]
 SCENARIOS = [
@@ -59,15 +58,6 @@ def with_a_thread_that_waits_for_a_lock(box):
     fcntl.flock(os.open(SHM / "table", os.O_RDONLY), fcntl.LOCK_EX)
     assert threaded.begin("call('flock', fd, fcntl.LOCK_EX)")
     return threaded.main, fd
-
-
-def calls_of(peer, function, *arguments):
-    tracer = Tracer(peer.process.pid)
-    peer.ask(function, *arguments)
-    calls = list(tracer.calls())
-    tracer.release()
-    peer.answer()
-    return calls
 
 
 @pytest.mark.parametrize("obstacle", [with_children, open_elsewhere, mapped, with_a_thread_that_waits_for_a_lock])

@@ -3,9 +3,8 @@
 import itertools
 
 import pytest
-from harness.moves import TOO_LARGE, held, place
+from harness.moves import TOO_LARGE, calls_of, held, place
 from harness.segments import produce
-from harness.tracer import Tracer
 
 PATH = "/dev/shm/scratch"
 CHANGES = {
@@ -22,12 +21,7 @@ CHANGES = {
 
 
 def sleeps(peer, function, *arguments):
-    tracer = Tracer(peer.process.pid)
-    peer.ask(function, *arguments)
-    calls = list(tracer.calls())
-    tracer.release()
-    peer.answer()
-    return sum("sleep" in call for call in calls)
+    return sum("sleep" in call for call in calls_of(peer, function, *arguments))
 
 
 def stopped_everywhere(stranger, change):

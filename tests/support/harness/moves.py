@@ -45,3 +45,13 @@ def held(peer: Peer, point: int | str, function: str, *arguments: object) -> Ite
 def has_waiting_opener(peer: Peer, fd: int) -> bool:
     """Whether somebody has run into the lease on the peer's descriptor."""
     return "BREAKING" in Path(f"/proc/{peer.process.pid}/fdinfo/{fd}").read_text()
+
+
+def calls_of(peer: Peer, function: str, *arguments: object) -> list[str]:
+    """Has the peer call `function`, and gives the system calls that it made."""
+    tracer = Tracer(peer.process.pid)
+    peer.ask(function, *arguments)
+    calls = list(tracer.calls())
+    tracer.release()
+    peer.answer()
+    return calls
