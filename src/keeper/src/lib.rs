@@ -240,7 +240,7 @@ impl Keeper {
             let _ = net::sockopt::set_socket_passcred(&socket, true);
         }
         let Received { message: Message { verb, id }, fd, sender } = match Message::receive(&socket) {
-            Ok(request) => request,
+            Ok(Some(request)) => request,
             Err(Errno::AGAIN) if listen(&self.store) => {
                 self.silent.insert(arrival, socket);
                 if self.silent.len() > MAX_SILENT {
@@ -248,7 +248,7 @@ impl Keeper {
                 }
                 return;
             }
-            Err(_) => return,
+            Ok(None) | Err(_) => return,
         };
         let reply =
             |is_done, fd| Message { verb: if is_done { Verb::Done } else { Verb::Refused }, id }.send(&socket, fd);

@@ -3,7 +3,7 @@
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags};
 use spill::backing::{self, Attach, Medium};
 use spill::format::{KeeperId, Target};
-use spill::keeper::KeeperDir;
+use spill::keeper::{KeeperDir, NoAnswer};
 use spill::shm::{self, Link, PathAt};
 use spill::{Errno, Result, sys};
 use std::ffi::CString;
@@ -103,7 +103,7 @@ pub fn keepers() -> Result<Vec<KeeperFolder>> {
             let pid = dir.pid();
             let state = match pid {
                 Ok(_) => Liveness::Live,
-                Err(Errno::CONNREFUSED) => Liveness::Dead,
+                Err(NoAnswer::NotListening) => Liveness::Dead,
                 Err(_) => Liveness::Unreachable,
             };
             let pid = pid.ok().filter(|&pid| pid != 0);

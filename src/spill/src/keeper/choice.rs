@@ -2,7 +2,7 @@
 //!
 //! A keeper's *scope* is the set of processes that it serves: one user in one container.
 
-use super::{KeeperDir, Obstacle, current_link, dead_names, spawn};
+use super::{KeeperDir, NoAnswer, Obstacle, current_link, dead_names, spawn};
 use crate::format::{Hash, KeeperId};
 use crate::process::log::debug;
 use crate::process::settings;
@@ -91,7 +91,7 @@ pub(super) fn choose() -> Result<Chosen, Obstacle> {
     chosen
 }
 
-fn connect(dir: KeeperDir) -> Result<Chosen> {
+fn connect(dir: KeeperDir) -> Result<Chosen, NoAnswer> {
     Ok((dir, dir.connect_to_put(sys::user())?))
 }
 

@@ -3,7 +3,7 @@
 use super::folder::SOCKET;
 use super::protocol::{Message, Received, Verb};
 use super::wait::wait_readable;
-use super::{KeeperDir, Obstacle, choice};
+use super::{KeeperDir, NoAnswer, Obstacle, choice};
 use crate::{Errno, Result, shm, sys};
 use core::time::Duration;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -28,19 +28,19 @@ impl Handover {
     }
 
     /// Offers the memfd. The caller can do other work before [`Self::confirm`].
-    pub fn offer(&self, verb: Verb, id: u64, fd: BorrowedFd) -> Result<()> {
-        Message { verb, id }.send(&self.socket, Some(fd))
+    pub fn offer(&self, verb: Verb, id: u64, fd: BorrowedFd) -> Result<(), Obstacle> {
+        Message { verb, id }.send(&self.socket, Some(fd)).map_err(|errno| NoAnswer::from(errno).into())
     }
 
     /// Waits until the anchor exists. A keeper that is stopped or full gets no more segments.
     pub fn confirm(&self) -> Result<(), Obstacle> {
         match reply(&self.socket, PUT_TIMEOUT) {
             Ok((Verb::Done, _)) => Ok(()),
-            Ok(_) | Err(Errno::TIMEDOUT) => {
+            Ok(_) | Err(NoAnswer::Silent) => {
                 self.dir.retire();
                 Err(Obstacle::KeeperLost)
             }
-            Err(errno) => Err(errno.into()),
+            Err(why) => Err(why.into()),
         }
     }
 }
@@ -53,24 +53,24 @@ impl Drop for Handover {
 }
 
 /// Asks a keeper for an `O_PATH` descriptor of a memfd, and also returns the keeper's user. `None` is proof
-/// that this keeper does not have it.
+/// that this keeper does not have it. An error is what the program is to be told.
 pub fn get(keeper: KeeperDir, id: u64) -> Result<Option<(OwnedFd, u32)>> {
     let ask = || {
         let (socket, user) = keeper.connect()?;
         Message { verb: Verb::Get, id }.send(&socket, None)?;
         reply(&socket, GET_TIMEOUT).map(|(verb, fd)| (verb, fd, user))
     };
-    let mut answer = Err(Errno::AGAIN);
-    let is_answered = sys::wait_until(GET_TIMEOUT, || {
+    let mut answer = Err(NoAnswer::Silent);
+    sys::wait_until(GET_TIMEOUT, || {
         answer = ask();
-        !matches!(answer, Err(Errno::AGAIN | Errno::CONNRESET | Errno::PIPE))
+        !matches!(answer, Err(NoAnswer::Swamped | NoAnswer::HungUp))
     });
     match answer {
-        _ if !is_answered => Err(Errno::TIMEDOUT),
         // The kernel drops a descriptor that does not fit in our table.
         Ok((Verb::Done, fd, user)) => Ok(Some((fd.ok_or(Errno::MFILE)?, user))),
-        Ok(_) | Err(Errno::CONNREFUSED) => Ok(None),
-        Err(errno) => Err(errno),
+        Ok(_) | Err(NoAnswer::NotListening) => Ok(None),
+        Err(NoAnswer::Swamped | NoAnswer::HungUp | NoAnswer::Silent) => Err(Errno::TIMEDOUT),
+        Err(NoAnswer::System(errno)) => Err(errno),
     }
 }
 
@@ -91,7 +91,8 @@ pub fn settle() {
 }
 
 /// Waits for a keeper's answer: its verb, and the descriptor that came with it.
-pub(super) fn reply(socket: &OwnedFd, timeout: Duration) -> Result<(Verb, Option<OwnedFd>)> {
+pub(super) fn reply(socket: &OwnedFd, timeout: Duration) -> Result<(Verb, Option<OwnedFd>), NoAnswer> {
     wait_readable(socket.as_fd(), timeout)?;
-    Message::receive(socket).map(|Received { message, fd, .. }| (message.verb, fd))
+    let Received { message, fd, .. } = Message::receive(socket)?.ok_or(NoAnswer::HungUp)?;
+    Ok((message.verb, fd))
 }

@@ -11,7 +11,7 @@
 //! None of these takes a block, so they fit in a full `/dev/shm`. The token is random, so nobody can plant the folder
 //! in advance. The keepers in `sharers/` are called *sharers*. Anchors are explained in `shm/anchor.rs`.
 
-use super::current_link;
+use super::{NoAnswer, current_link};
 use crate::format::KeeperId;
 use crate::shm::{self, Anchor};
 use crate::sys::text::{Path, Text, number, text};
@@ -84,7 +84,7 @@ impl KeeperDir {
         let _ = sys::list(CWD, self.inner_path(SHARERS).c_str(), &mut |sharers, entry, _| {
             let Some(sharer) = KeeperId::parse(entry.to_bytes()).map(Self) else { return };
             sharer.remove_if_abandoned(&mut || true);
-            if sharer.owner() == Err(Errno::CONNREFUSED) {
+            if sharer.owner() == Err(NoAnswer::NotListening) {
                 let _ = fs::unlinkat(sharers, entry, AtFlags::empty());
             } else {
                 is_any_left = true;
@@ -118,26 +118,26 @@ impl KeeperDir {
             && sys::any_entry(CWD, self.path().c_str(), &mut is_kept) != Ok(false)
     }
 
-    /// Connects in order to give `owner`'s keeper a segment. Fails with ECONNREFUSED if that takes no more.
-    pub(super) fn connect_to_put(self, owner: u32) -> Result<OwnedFd> {
+    /// Connects in order to give `owner`'s keeper a segment. A keeper that takes no more does not listen for that.
+    pub(super) fn connect_to_put(self, owner: u32) -> Result<OwnedFd, NoAnswer> {
         if self.owner()? != Some(owner) {
-            return Err(Errno::CONNREFUSED);
+            return Err(NoAnswer::NotListening);
         }
         let socket = self.dial(PUT)?;
         match sys::peer(&socket)? {
-            Some(peer) if peer.user == owner => Ok(socket),
+            Some(peer) if peer.user == owner => {}
             // On gVisor, SO_PEERCRED does not work for the keeper either, so the message has to carry our credentials.
-            None if self.owner()? == Some(owner) => net::sockopt::set_socket_passcred(&socket, true).map(|()| socket),
-            _ => Err(Errno::CONNREFUSED),
+            None if self.owner()? == Some(owner) => net::sockopt::set_socket_passcred(&socket, true)?,
+            _ => return Err(NoAnswer::NotListening),
         }
+        Ok(socket)
     }
 
-    /// A connection for any other request, and the keeper's user. ECONNREFUSED is proof that the keeper is
-    /// gone: it listens before it has any link, and never starts again. EAGAIN if it is swamped.
-    pub(super) fn connect(self) -> Result<(OwnedFd, u32)> {
+    /// A connection for any other request, and the keeper's user.
+    pub(super) fn connect(self) -> Result<(OwnedFd, u32), NoAnswer> {
         let socket = match self.dial(SOCKET) {
             // gVisor also refuses when the queue is full.
-            Err(Errno::CONNREFUSED) if self.is_locked() => Err(Errno::AGAIN),
+            Err(NoAnswer::NotListening) if self.is_locked() => Err(NoAnswer::Swamped),
             other => other,
         }?;
         let user = match sys::peer(&socket)? {
@@ -149,18 +149,20 @@ impl KeeperDir {
 
     /// Connects to whoever listens at one of the socket's names.
     #[inline(never)]
-    pub(super) fn dial(self, socket_name: &CStr) -> Result<OwnedFd> {
+    pub(super) fn dial(self, socket_name: &CStr) -> Result<OwnedFd, NoAnswer> {
         let socket = new_socket()?;
         match net::connect(&socket, &SocketAddrUnix::new(self.inner_path(socket_name).c_str())?) {
-            Err(Errno::NOENT | Errno::NOTDIR) => Err(Errno::CONNREFUSED),
-            other => other.map(|()| socket),
+            Ok(()) => Ok(socket),
+            Err(Errno::NOENT | Errno::NOTDIR) => Err(NoAnswer::NotListening),
+            Err(errno) => Err(errno.into()),
         }
     }
 
+    /// The folder's owner, or `None` if something else has its name.
     #[inline(never)]
-    fn owner(self) -> Result<Option<u32>> {
+    fn owner(self) -> Result<Option<u32>, NoAnswer> {
         let folder = fs::lstat(self.path().c_str())
-            .map_err(|errno| if errno == Errno::NOENT { Errno::CONNREFUSED } else { errno })?;
+            .map_err(|errno| if errno == Errno::NOENT { NoAnswer::NotListening } else { NoAnswer::System(errno) })?;
         Ok(sys::is_folder(&folder).then_some(folder.st_uid))
     }
 
@@ -174,11 +176,11 @@ impl KeeperDir {
 
     /// True only on proof that the keeper has ended.
     pub fn is_dead(self) -> bool {
-        self.connect().err() == Some(Errno::CONNREFUSED)
+        self.connect().err() == Some(NoAnswer::NotListening)
     }
 
     /// The keeper's pid: 0 if it is in another pid namespace, or the kernel does not say.
-    pub fn pid(self) -> Result<u32> {
+    pub fn pid(self) -> Result<u32, NoAnswer> {
         Ok(sys::peer(&self.connect()?.0)?.map_or(0, |peer| peer.pid))
     }
 

@@ -1,5 +1,6 @@
 //! Why no memfd can be had.
 
+use super::NoAnswer;
 use crate::sys::text::Why;
 use crate::{Errno, sys};
 use core::fmt::{self, Display, Formatter};
@@ -28,8 +29,17 @@ impl From<Errno> for Obstacle {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::MFILE | Errno::NFILE => Self::NoDescriptors,
-            Errno::CONNRESET | Errno::CONNREFUSED | Errno::PIPE => Self::KeeperLost,
             _ => Self::System(errno),
+        }
+    }
+}
+
+impl From<NoAnswer> for Obstacle {
+    fn from(why: NoAnswer) -> Self {
+        match why {
+            NoAnswer::NotListening | NoAnswer::HungUp | NoAnswer::Silent => Self::KeeperLost,
+            NoAnswer::Swamped => Self::System(Errno::AGAIN),
+            NoAnswer::System(errno) => errno.into(),
         }
     }
 }

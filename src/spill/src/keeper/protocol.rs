@@ -97,8 +97,8 @@ impl Message {
         net::sendmsg(socket, &[IoSlice::new(self.encode().bytes())], &mut control, flags).map(drop)
     }
 
-    /// Receives one message, and never waits. A hang-up or a malformed message gives ECONNRESET.
-    pub fn receive(socket: impl AsFd) -> Result<Received> {
+    /// Receives one message, and never waits. `None` stands for a hang-up or a malformed message.
+    pub fn receive(socket: impl AsFd) -> Result<Option<Received>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut bytes = [0; 33];
@@ -114,8 +114,8 @@ impl Message {
                 _ => {}
             }
         }
-        let message = bytes.get(..received.bytes).and_then(Self::parse).ok_or(Errno::CONNRESET)?;
-        Ok(Received { message, fd, sender })
+        let message = bytes.get(..received.bytes).and_then(Self::parse);
+        Ok(message.map(|message| Received { message, fd, sender }))
     }
 }
 

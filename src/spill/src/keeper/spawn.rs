@@ -1,7 +1,7 @@
 //! Starting a keeper: the dynamic loader runs this library as a program.
 
 use super::wait::wait_readable;
-use super::{KeeperDir, NAME, Obstacle};
+use super::{KeeperDir, NAME, NoAnswer, Obstacle};
 use crate::format::KeeperId;
 use crate::sys::loader::{self, LoadedFile};
 use crate::sys::text::{Text, number, split_once, text};
@@ -69,7 +69,7 @@ fn path_of(LoadedFile(given, address): LoadedFile) -> Result<LongPath> {
 fn wait_for_report(pipe: BorrowedFd, keeper: Option<Pid>) -> Result<(), Obstacle> {
     for _ in 0..TIMEOUT.as_millis() / SLOW.as_millis() {
         match wait_readable(pipe, SLOW) {
-            Err(Errno::TIMEDOUT) => drop(keeper.map(|keeper| kill_process(keeper, Signal::CONT))),
+            Err(NoAnswer::Silent) => drop(keeper.map(|keeper| kill_process(keeper, Signal::CONT))),
             other => return Ok(other?),
         }
     }

@@ -6,7 +6,7 @@
 
 use super::protocol::{Message, Verb};
 use super::wait::wait_readable;
-use super::{choice, client};
+use super::{NoAnswer, choice, client};
 use crate::sys::text::number;
 use crate::{Result, sys};
 use core::ffi::CStr;
@@ -41,7 +41,7 @@ extern "C" fn tell_keeper_at_exit() {
     }
 }
 
-fn send_exiting(socket: &OwnedFd) -> Result<()> {
+fn send_exiting(socket: &OwnedFd) -> Result<(), NoAnswer> {
     let keeper = sys::peer(socket)?.and_then(|peer| sys::open_process(peer.pid));
     Message { verb: Verb::Exiting, id: 0 }.send(socket, None)?;
     // A keeper that is not going to exit just hangs up, which returns early here.
