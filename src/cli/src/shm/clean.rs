@@ -44,7 +44,10 @@ pub fn clean(is_dry_run: bool) -> Result<Cleaning, CleaningFailure> {
         skipped.extend(swept.err().map(|errno| problem("list", path, errno)));
     }
 
-    let lock = shm::Lock::take().map_err(|errno| problem("lock", shm::PATH.to_bytes(), errno))?;
+    let lock = shm::Lock::take().map_err(|why| match why {
+        shm::NotLocked::Busy => problem("lock", shm::PATH.to_bytes(), Errno::TIMEDOUT),
+        shm::NotLocked::System(errno) => problem("lock", shm::PATH.to_bytes(), errno),
+    })?;
     for (path, link) in links {
         // In a dry run, the files found above are still there.
         if dead.contains(link.text().bytes()) || backing::has_lost_memory(&link) {

@@ -11,7 +11,7 @@ use crate::moving::name_locks;
 use crate::process::settings;
 use crate::report::advice;
 use crate::shm::descriptors::{Facts, Opened};
-use crate::shm::{self, Found, InShm, Link};
+use crate::shm::{self, Found, InShm, Link, NotLocked};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::time::Duration;
@@ -215,20 +215,26 @@ impl Opening<'_> {
     }
 
     fn remove_dead(&self, link: &Link) -> Outcome {
-        let removed = shm::Lock::take().and_then(|lock| link.remove_dead(self.name, &lock));
+        let removed = shm::Lock::take().map(|lock| link.remove_dead(self.name, &lock));
         backing::release(link);
-        match (removed, creates(self.flags)) {
-            (Ok(()), _) => dead_names::report(self.name),
-            (Err(_), false) => {
+        match removed {
+            Ok(Ok(())) => {
                 dead_names::report(self.name);
-                return Outcome::Done(Err(Errno::NOENT));
+                Outcome::Again
             }
-            (Err(errno), true) => {
+            _ if !creates(self.flags) => {
+                dead_names::report(self.name);
+                Outcome::Done(Err(Errno::NOENT))
+            }
+            Err(NotLocked::Busy) => {
+                advice::dead_link_behind_lock(self.name);
+                Outcome::Done(Err(Errno::AGAIN))
+            }
+            Ok(Err(errno)) | Err(NotLocked::System(errno)) => {
                 advice::undeletable_link(self.name, errno);
-                return Outcome::Done(Err(if errno == Errno::TIMEDOUT { Errno::AGAIN } else { Errno::ACCESS }));
+                Outcome::Done(Err(Errno::ACCESS))
             }
         }
-        Outcome::Again
     }
 }
 

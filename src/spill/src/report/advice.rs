@@ -104,10 +104,12 @@ pub fn unsafe_stand_in(name: InShm, folder: &CStr) {
 
 /// A name cannot be made, because it is taken by a dead link that this process cannot remove.
 pub fn undeletable_link(name: InShm, errno: Errno) {
-    match errno {
-        Errno::TIMEDOUT => warning!(
-            "{name} is a dead link, and another process keeps /dev/shm locked: end or resume that one, or `rm` the name"
-        ),
-        _ => warning!("{name} is another user's dead link ({}): have them run `shmspill clean`", Why(errno)),
-    }
+    warning!("{name} is another user's dead link ({}): have them run `shmspill clean`", Why(errno));
+}
+
+/// A name cannot be made, because it is taken by a dead link and removing that needs the lock on `/dev/shm`.
+pub fn dead_link_behind_lock(name: InShm) {
+    warning!(
+        "{name} is a dead link, and another process keeps /dev/shm locked: end or resume that one, or `rm` the name"
+    );
 }
