@@ -15,6 +15,28 @@ pub struct Growth {
     end: u64,
 }
 
+/// Why a range was not allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotAllocated {
+    /// The file system is too small.
+    NoRoom,
+    /// The memory is too small, or its limit is.
+    NoMemory,
+    /// A system call has failed for another reason.
+    System(Errno),
+}
+
+/// For the errors of `fallocate`.
+impl From<Errno> for NotAllocated {
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::NOSPC => Self::NoRoom,
+            Errno::NOMEM => Self::NoMemory,
+            _ => Self::System(errno),
+        }
+    }
+}
+
 impl Growth {
     /// The bytes from `start` up to `end`. There are none if `end` is the lower.
     pub fn new(start: u64, end: u64) -> Self {
@@ -26,21 +48,21 @@ impl Growth {
         self.end
     }
 
-    /// Allocates the range in a spilled segment. ENOSPC if the medium is too small, ENOMEM if the memory is.
-    pub fn allocate(self, fd: BorrowedFd, file: &Stat, medium: Medium) -> Result<()> {
+    /// Allocates the range in a spilled segment.
+    pub fn allocate(self, fd: BorrowedFd, file: &Stat, medium: Medium) -> Result<(), NotAllocated> {
         if !self.fits(fd, file, medium)? {
-            return Err(Errno::NOSPC);
+            return Err(NotAllocated::NoRoom);
         }
         if let Medium::Hugetlbfs { page } = medium {
             // hugetlbfs refuses a size that is not a multiple of its page size.
-            return sys::allocate(fd, self.start, self.end.next_multiple_of(page));
+            return Ok(sys::allocate(fd, self.start, self.end.next_multiple_of(page))?);
         }
-        let _lock = memory_limit::admit(self.surely_missing(file)).or(Err(Errno::NOMEM))?;
+        let _lock = memory_limit::admit(self.surely_missing(file)).or(Err(NotAllocated::NoMemory))?;
         self.allocate_unchecked(fd, file)
     }
 
     /// Allocates the range, in huge pages where it can. Like the program's own call, it heeds no memory limit.
-    pub fn allocate_unchecked(self, fd: BorrowedFd, file: &Stat) -> Result<()> {
+    pub fn allocate_unchecked(self, fd: BorrowedFd, file: &Stat) -> Result<(), NotAllocated> {
         // Collapsing pages that are already in use would only copy them. A file with just a header or a last byte
         // counts as unused.
         let is_unused = sys::allocated(file) <= 64 << 10;
@@ -51,7 +73,7 @@ impl Growth {
             sys::allocate(fd, self.end - 1, self.end)?;
             huge::fill(fd, fresh_from, self.end);
         }
-        sys::allocate(fd, self.start, self.end)
+        Ok(sys::allocate(fd, self.start, self.end)?)
     }
 
     /// Whether a spilled segment's medium has room for the range.

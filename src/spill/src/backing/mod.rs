@@ -10,7 +10,7 @@ mod memory_limit;
 mod new_file;
 mod request;
 
-pub use growth::Growth;
+pub use growth::{Growth, NotAllocated};
 pub use medium::Medium;
 pub use memfd::{create_nameless, name_memfd};
 pub use memory_limit::allows as memory_allows;

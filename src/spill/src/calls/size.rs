@@ -2,7 +2,7 @@
 
 use super::bytes;
 use super::fitting::{self, Placed, examine, is_forbidden};
-use crate::backing::{Growth, Medium};
+use crate::backing::{Growth, Medium, NotAllocated};
 use crate::format::Usage;
 use crate::moving::{Need, Refusal, SizingCall};
 use crate::policy::relocation::Kind;
@@ -134,15 +134,16 @@ impl Allocation<'_> {
             _ => {}
         }
         match (self.in_place(file), refusal) {
-            (Err(Errno::NOSPC), Some(refusal)) => Attempt::NoRoom(refusal),
-            (Err(Errno::NOSPC), None) if !file.facts.contains(Facts::MEMFD) => {
+            (Err(NotAllocated::NoRoom), Some(refusal)) => Attempt::NoRoom(refusal),
+            (Err(NotAllocated::NoRoom), None) if !file.facts.contains(Facts::MEMFD) => {
                 match fitting::find_room_elsewhere(file, need) {
                     Placed::Moved | Placed::Stayed(Refusal::Outdated, _) => Attempt::Moved,
                     Placed::Stayed(refusal, _) => Attempt::NoRoom(refusal),
                 }
             }
-            (Err(Errno::NOSPC | Errno::NOMEM), _) => Attempt::NoRoom(Refusal::NoMemory),
-            (result, _) => Attempt::Done(result),
+            (Err(NotAllocated::NoRoom | NotAllocated::NoMemory), _) => Attempt::NoRoom(Refusal::NoMemory),
+            (Err(NotAllocated::System(errno)), _) => Attempt::Done(Err(errno)),
+            (Ok(()), _) => Attempt::Done(Ok(())),
         }
     }
 
@@ -156,21 +157,20 @@ impl Allocation<'_> {
         if may_stay_sparse { pass(file.fd, self.native) } else { Err(Errno::NOSPC) }
     }
 
-    /// Allocates the range where the file is now. Fails with ENOSPC if its file system is too small, and with ENOMEM if
-    /// the memory is.
-    fn in_place(&self, file: &ShmFile) -> Result<()> {
+    /// Allocates the range where the file is now.
+    fn in_place(&self, file: &ShmFile) -> Result<(), NotAllocated> {
         pass(file.fd, || {
             let allocated = match medium(file) {
                 None => self.growth.allocate_unchecked(file.fd.as_fd(), &file.stat),
                 Some(medium) if medium != Medium::Memfd || self.growth.end() > SMALL => {
                     self.growth.allocate(file.fd.as_fd(), &file.stat, medium)
                 }
-                _ => return (self.native)(),
+                _ => return Ok((self.native)()?),
             };
             match allocated {
                 // Repeating the call after EFBIG would raise SIGXFSZ a second time.
-                Ok(()) | Err(Errno::NOSPC | Errno::NOMEM | Errno::FBIG) => allocated,
-                Err(_) => (self.native)(),
+                Err(NotAllocated::System(errno)) if errno != Errno::FBIG => Ok((self.native)()?),
+                _ => allocated,
             }
         })
     }

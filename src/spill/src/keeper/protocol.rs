@@ -6,7 +6,7 @@
 use crate::format::KeeperId;
 use crate::sys::Peer;
 use crate::sys::text::Text;
-use crate::{Errno, Result};
+use crate::Result;
 use core::mem::MaybeUninit;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{IoSlice, IoSliceMut};

@@ -8,7 +8,7 @@ mod private_dir;
 pub mod sweep;
 
 use super::request::access_flags;
-use super::{Medium, Request};
+use super::{Medium, NotAllocated, Request};
 use crate::format::{Hash, SpillFileName, Target, Usage};
 use crate::process::settings;
 use crate::shm::{self, Anchor, Link, Permissions, room};
@@ -33,6 +33,8 @@ pub enum Unfit {
     Hugetlbfs,
     /// It is a hugetlbfs, and there is no `/proc`.
     NoProc,
+    /// Other processes have removed each new file in it before it could be locked.
+    Swept,
 }
 
 impl From<Errno> for Unfit {
@@ -40,6 +42,15 @@ impl From<Errno> for Unfit {
         match errno {
             Errno::NOSPC => Self::Full,
             _ => Self::Unusable(errno),
+        }
+    }
+}
+
+impl From<NotAllocated> for Unfit {
+    fn from(why: NotAllocated) -> Self {
+        match why {
+            NotAllocated::NoRoom | NotAllocated::NoMemory => Self::Full,
+            NotAllocated::System(errno) => Self::Unusable(errno),
         }
     }
 }
@@ -54,6 +65,7 @@ impl Display for Unfit {
             Self::Full => f.write_str("is full: enlarge it, or its pool of huge pages"),
             Self::Hugetlbfs => f.write_str("is a hugetlbfs, which cannot hold this program's segments"),
             Self::NoProc => f.write_str("is a hugetlbfs, which needs /proc: mount that"),
+            Self::Swept => f.write_str("loses each new file at once: stop whatever removes them"),
         }
     }
 }
@@ -147,7 +159,7 @@ pub fn reserve(path: &'static [u8], request: &Request) -> Result<(OwnedFd, Mediu
         make_anchor(&path, file_name)?;
         return Ok((file, medium, unnamed));
     }
-    Err(Errno::AGAIN.into())
+    Err(Unfit::Swept)
 }
 
 #[inline(never)]
