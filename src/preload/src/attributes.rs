@@ -1,6 +1,6 @@
 //! The calls that read or change a file's attributes by its path.
 
-use crate::convert::{Returned, answer, check, filtered, name};
+use crate::convert::{Returned, answer, check, filtered, path_at};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use filter::path::PathAt;
 use filter::{concerns, path_filter};
@@ -43,7 +43,7 @@ hooks! {
 
     fn [inotify_add_watch](watcher: c_int, path: Path, events: u32) -> c_int => |same, with| {
         let on_file = |path| with(watcher, path, events & !libc::IN_DONT_FOLLOW);
-        run(Reads, name(AT_FDCWD, path), events & libc::IN_DONT_FOLLOW == 0, &same, &on_file)
+        run(Reads, path_at(AT_FDCWD, path), events & libc::IN_DONT_FOLLOW == 0, &same, &on_file)
     };
 
     fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize
@@ -75,7 +75,7 @@ impl Number for isize {}
 #[inline(never)]
 fn run<T: Number>(
     effect: Effect,
-    name: PathAt,
+    given: PathAt,
     follows: bool,
     native: &dyn Fn() -> T,
     on_file: &dyn Fn(Path) -> T,
@@ -84,11 +84,11 @@ fn run<T: Number>(
     answer(|| {
         let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
         let concerns_us = match effect {
-            Reads => path_filter::may_lead_to_shm(name),
-            _ => concerns::file_change(name, follows),
+            Reads => path_filter::may_lead_to_shm(given),
+            _ => concerns::file_change(given, follows),
         };
-        let engine = |native: &dyn Fn() -> _| PathCall { effect, name, follows, native, on_file }.run();
-        let result = filtered(concerns_us, |errno| concerns::failure(name, errno), || widen(native()), engine);
+        let engine = |native: &dyn Fn() -> _| PathCall { effect, given, follows, native, on_file }.run();
+        let result = filtered(concerns_us, |errno| concerns::failure(given, errno), || widen(native()), engine);
         result.map(|value| T::try_from(value).unwrap_or_default())
     })
 }
@@ -96,18 +96,18 @@ fn run<T: Number>(
 #[inline(never)]
 unsafe fn following<T: Number>(effect: Effect, path: Path, next: &dyn Fn(Path) -> T) -> T {
     // SAFETY: the caller passed a path.
-    run(effect, unsafe { name(AT_FDCWD, path) }, true, &|| next(path), next)
+    run(effect, unsafe { path_at(AT_FDCWD, path) }, true, &|| next(path), next)
 }
 
 #[inline(never)]
 unsafe fn on_link<T: Number>(effect: Effect, path: Path, native: &dyn Fn() -> T, on_file: &dyn Fn(Path) -> T) -> T {
     // SAFETY: as above.
-    run(effect, unsafe { name(AT_FDCWD, path) }, false, native, on_file)
+    run(effect, unsafe { path_at(AT_FDCWD, path) }, false, native, on_file)
 }
 
 #[inline(never)]
 unsafe fn relative(effect: Effect, at: c_int, path: Path, flags: c_int, next: &dyn Fn(Path, c_int) -> c_int) -> c_int {
     let on_file = |path| next(path, flags & !AT_SYMLINK_NOFOLLOW);
     // SAFETY: the caller passed a path, or null.
-    run(effect, unsafe { name(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, &|| next(path, flags), &on_file)
+    run(effect, unsafe { path_at(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, &|| next(path, flags), &on_file)
 }

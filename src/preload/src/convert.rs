@@ -67,14 +67,14 @@ pub fn answer<T: Returned>(work: impl FnOnce() -> Result<T>) -> T {
 /// Makes a call whose path has to be a folder.
 ///
 /// # Safety
-/// As for [`name`].
+/// As for [`path_at`].
 #[inline]
 pub unsafe fn on_folder<T: Returned>(at: c_int, path: *const c_char, call: impl FnOnce() -> T) -> T {
     // SAFETY: as above.
-    let name = || unsafe { name(at, path) };
+    let given = || unsafe { path_at(at, path) };
     match check(call()) {
-        Err(errno) if errno != Errno::FAULT && concerns::failure(name(), errno) => {
-            fail(true_error_for_folder(name(), errno))
+        Err(errno) if errno != Errno::FAULT && concerns::failure(given(), errno) => {
+            fail(true_error_for_folder(given(), errno))
         }
         result => result.unwrap_or(T::FAILED),
     }
@@ -140,7 +140,7 @@ pub unsafe fn borrowed<'a>(number: c_int) -> BorrowedFd<'a> {
 /// # Safety
 /// As for [`string`] and [`fd`].
 #[inline]
-pub unsafe fn name<'a>(at: c_int, path: *const c_char) -> PathAt<'a> {
+pub unsafe fn path_at<'a>(at: c_int, path: *const c_char) -> PathAt<'a> {
     // SAFETY: as above.
     unsafe { PathAt { at: borrowed(at), path: string(path).unwrap_or_default() } }
 }

@@ -1,6 +1,6 @@
 //! `readlink` and `realpath`.
 
-use crate::convert::{answer, check, fail, keeping_errno, name, string};
+use crate::convert::{answer, check, fail, keeping_errno, path_at, string};
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null_mut;
 use filter::Errno;
@@ -34,19 +34,19 @@ unsafe fn reading(at: c_int, path: Path, out: *mut u8, size: usize, native: &dyn
     // SAFETY: the caller passed a path, and the call writes as many bytes as it returns.
     answer(|| unsafe {
         let native = || check(native()).map(|len| core::slice::from_raw_parts(out, len as usize));
-        let name = name(at, path);
-        if path_filter::may_lead_to_shm(name) || overwrites_path && links::may_be_ours(name) {
-            return logic::readlink(name, size, overwrites_path, &native);
+        let given = path_at(at, path);
+        if path_filter::may_lead_to_shm(given) || overwrites_path && links::may_be_ours(given) {
+            return logic::readlink(given, size, overwrites_path, &native);
         }
         let text = native();
         let is_doubtful = match text {
             // The path is no longer there to be examined.
             Ok(_) if overwrites_path => false,
-            Ok(text) if text.len() == size => text.starts_with(b"/") && links::may_be_ours(name),
+            Ok(text) if text.len() == size => text.starts_with(b"/") && links::may_be_ours(given),
             Ok(text) => links::looks_like_ours(text),
-            Err(errno) => concerns::failure(name, errno),
+            Err(errno) => concerns::failure(given, errno),
         };
-        if is_doubtful { logic::readlink(name, size, false, &|| text) } else { text.map(|text| text.len() as isize) }
+        if is_doubtful { logic::readlink(given, size, false, &|| text) } else { text.map(|text| text.len() as isize) }
     })
 }
 
@@ -59,7 +59,7 @@ unsafe fn resolve(path: Path, out: *mut c_char, next: &dyn Fn(Path) -> *mut c_ch
         let finish =
             |folder: &CStr, last: &[u8]| spill::sys::append_to_resolved(next(folder.as_ptr()), out.is_null(), last);
         string(path)
-            .filter(|_| links::may_lead_to_ours(name(AT_FDCWD, path)))
+            .filter(|_| links::may_lead_to_ours(path_at(AT_FDCWD, path)))
             .and_then(|path| keeping_errno(|| logic::resolve(path, finish)))
     };
     corrected.map_or_else(|| next(path), |path| if path.is_null() { fail(Errno::NAMETOOLONG) } else { path })

@@ -1,6 +1,6 @@
 //! `readdir` and `scandir`. On 64-bit systems, the `64` spellings use the same `struct dirent`.
 
-use crate::convert::{borrowed, fd, name, on_folder};
+use crate::convert::{borrowed, fd, on_folder, path_at};
 use core::ffi::{CStr, c_char, c_int};
 use filter::{concerns, path_filter};
 use libc::{AT_FDCWD, DIR, dirent};
@@ -10,7 +10,7 @@ use spill::sys::{self, DirEntry, EntryFilter as Filter, EntryList, EntryOrder as
 hooks! {
     fn [opendir](path: *const c_char) -> *mut DIR => |same, _| {
         let stream = on_folder(AT_FDCWD, path, same);
-        if !stream.is_null() && path_filter::may_lead_to_shm(name(AT_FDCWD, path)) {
+        if !stream.is_null() && path_filter::may_lead_to_shm(path_at(AT_FDCWD, path)) {
             logic::note_opened(fd(libc::dirfd(stream)));
         }
         stream
@@ -65,7 +65,7 @@ unsafe fn scan(
 ) -> Option<c_int> {
     // SAFETY: the caller passed a path and two such functions.
     unsafe {
-        let folder = Some(name(at, path)).filter(|folder| concerns::is_on_shm_device(folder.at, folder.path))?;
+        let folder = Some(path_at(at, path)).filter(|folder| concerns::is_on_shm_device(folder.at, folder.path))?;
         logic::scan(folder, |correct| sys::filter_and_sort((list, read_all()), correct, filter, order))
     }
 }

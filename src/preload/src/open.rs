@@ -2,7 +2,7 @@
 //!
 //! `open` is variadic in C. On both supported processors its mode arrives as a fixed argument would.
 
-use crate::convert::{answer, borrowed, check, fail, fd, name, on_folder, opened, string};
+use crate::convert::{answer, borrowed, check, fail, fd, on_folder, opened, path_at, string};
 use core::ffi::{c_char, c_int};
 use filter::Errno;
 use filter::fork_tracking::SequenceNumber;
@@ -41,7 +41,7 @@ hooks! {
             Some(&how) => answer(|| {
                 let native = |flags: OFlags| opened(with(at, path, &How { flags: flags.bits().into(), ..how }, size));
                 let (flags, resolve) = (flags_of(how.flags as c_int), ResolveFlags::from_bits_retain(how.resolve));
-                open_restricted(name(at, path), flags, mode_of(how.mode as mode_t), resolve, &native)
+                open_restricted(path_at(at, path), flags, mode_of(how.mode as mode_t), resolve, &native)
                     .map(Descriptor::number)
             }),
             None => same(),
@@ -93,16 +93,16 @@ unsafe fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: mode_t, ne
     // SAFETY: the caller passed a path, and `next` opens it.
     answer(|| unsafe {
         let native = |flags: OFlags| opened(next(flags.bits() as c_int));
-        let (name, flags, mode) = (name(at, path), flags_of(flags), mode_of(mode));
-        if concerns::open(name, flags) {
-            return logic::open(name, flags, mode, &native).map(Descriptor::number);
+        let (given, flags, mode) = (path_at(at, path), flags_of(flags), mode_of(mode));
+        if concerns::open(given, flags) {
+            return logic::open(given, flags, mode, &native).map(Descriptor::number);
         }
         let (began, result) = (SequenceNumber::now(), native(flags));
         match result
             .as_ref()
-            .map_or_else(|&errno| concerns::failure(name, errno), |fd| concerns::opened(name, flags, fd.as_fd()))
+            .map_or_else(|&errno| concerns::failure(given, errno), |fd| concerns::opened(given, flags, fd.as_fd()))
         {
-            true => logic::after_native((name, flags, mode), &native, result, began).map(Descriptor::number),
+            true => logic::after_native((given, flags, mode), &native, result, began).map(Descriptor::number),
             false => result.map(IntoRawFd::into_raw_fd),
         }
     })
@@ -118,10 +118,10 @@ unsafe fn make_temporary(
     // SAFETY: the caller passed a writable C string, and `next` returns a descriptor for the program.
     unsafe {
         let (Some(given), Ok(suffix)) = (string(template), usize::try_from(suffix)) else { return next(template) };
-        if !concerns::open(name(AT_FDCWD, template), OFlags::CREATE | OFlags::EXCL) {
+        if !concerns::open(path_at(AT_FDCWD, template), OFlags::CREATE | OFlags::EXCL) {
             let (began, file) = (SequenceNumber::now(), next(template));
             if file >= 0 && concerns::is_on_shm_device(borrowed(file), c"") {
-                temporary::after_native(name(AT_FDCWD, template), fd(file), began);
+                temporary::after_native(path_at(AT_FDCWD, template), fd(file), began);
             }
             return file;
         }

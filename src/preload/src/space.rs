@@ -63,10 +63,11 @@ macro_rules! asking_hooks {
 }
 
 asking_hooks! {
-    Statfs: statfs statfs64 (*const c_char => of_path, |path| convert::name(libc::AT_FDCWD, path), libc::statfs);
-    Fstatfs: fstatfs fstatfs64 (c_int => of_descriptor, |file| convert::name(file, core::ptr::null()), libc::statfs);
-    Statvfs: statvfs statvfs64 (*const c_char => of_path, |path| convert::name(libc::AT_FDCWD, path), libc::statvfs);
-    Fstatvfs: fstatvfs fstatvfs64 (c_int => of_descriptor, |file| convert::name(file, core::ptr::null()), libc::statvfs);
+    Statfs: statfs statfs64 (*const c_char => of_path, |path| convert::path_at(libc::AT_FDCWD, path), libc::statfs);
+    Fstatfs: fstatfs fstatfs64 (c_int => of_descriptor, |file| convert::path_at(file, core::ptr::null()), libc::statfs);
+    Statvfs: statvfs statvfs64 (*const c_char => of_path, |path| convert::path_at(libc::AT_FDCWD, path), libc::statvfs);
+    Fstatvfs: fstatvfs fstatvfs64
+        (c_int => of_descriptor, |file| convert::path_at(file, core::ptr::null()), libc::statvfs);
 }
 
 hooks! {

@@ -3,7 +3,7 @@
 //! Programs built against glibc before 2.33 call the `__xstat` spellings. On 64-bit systems every
 //! spelling fills the kernel's own structure.
 
-use crate::convert::{check, fd, gated, name, status};
+use crate::convert::{check, fd, gated, path_at, status};
 use core::ffi::{c_char, c_int, c_uint};
 use filter::Errno;
 use filter::concerns;
@@ -67,8 +67,8 @@ pub unsafe fn of_path<A: Answer>(
         status(|| match check(native()).map(|_| &*out) {
             Err(Errno::FAULT) => Err(Errno::FAULT),
             answer => {
-                let (name, follows) = (name(at, path), flags & AT_SYMLINK_NOFOLLOW == 0);
-                match concerns::stat(name, follows, answer).then(|| logic::correct(name, follows, answer)).flatten() {
+                let (given, follows) = (path_at(at, path), flags & AT_SYMLINK_NOFOLLOW == 0);
+                match concerns::stat(given, follows, answer).then(|| logic::correct(given, follows, answer)).flatten() {
                     Some(corrected) => corrected.map(|corrected| out.write(corrected)),
                     None => answer.map(drop),
                 }

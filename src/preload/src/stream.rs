@@ -1,6 +1,6 @@
 //! `fopen` and the other calls that give a stream its descriptor, or close that.
 
-use crate::convert::{answer, borrowed, check, fd, keeping_errno, name, opened, string};
+use crate::convert::{answer, borrowed, check, fd, keeping_errno, opened, path_at, string};
 use crate::open::open_plainly;
 use core::ffi::{CStr, c_char, c_int};
 use filter::Result;
@@ -13,25 +13,25 @@ use spill::calls::{Descriptor, stream as logic};
 
 hooks! {
     fn [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE => |same, _| answer(|| {
-            let (name, mode) = (name(AT_FDCWD, path), string(mode).unwrap_or_default());
+            let (given, mode) = (path_at(AT_FDCWD, path), string(mode).unwrap_or_default());
             let native_open = |flags: OFlags| opened(open_plainly(path, flags.bits() as c_int, 0o666));
             let Some(flags) = concerns::flags_of_mode(mode.to_bytes()) else { return check(same()) };
-            let tried = match (!concerns::open(name, flags)).then(|| (SequenceNumber::now(), check(same()))) {
-                Some((_, Ok(stream))) if !concerns::opened(name, flags, borrowed(libc::fileno(stream))) => return Ok(stream),
-                Some((_, Err(errno))) if !concerns::failure(name, errno) => return Err(errno),
+            let tried = match (!concerns::open(given, flags)).then(|| (SequenceNumber::now(), check(same()))) {
+                Some((_, Ok(it))) if !concerns::opened(given, flags, borrowed(libc::fileno(it))) => return Ok(it),
+                Some((_, Err(errno))) if !concerns::failure(given, errno) => return Err(errno),
                 tried => tried.map(|(began, result)| (began, result.map(Open))),
             };
-            logic::fopen((name, mode, flags), tried, &|| check(same()).map(Open), &native_open).map(|stream| stream.0)
+            logic::fopen((given, mode, flags), tried, &|| check(same()).map(Open), &native_open).map(|stream| stream.0)
         });
     fn [freopen, freopen64](path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE
         => |_, with| answer(|| {
-            let (name, mode) = (string(path).map(PathAt::new), string(mode).unwrap_or_default());
+            let (given, mode) = (string(path).map(PathAt::new), string(mode).unwrap_or_default());
             let native = |path: Option<&CStr>, mode: &CStr| {
                 check(with(path.map_or(core::ptr::null(), CStr::as_ptr), mode.as_ptr(), stream)).map(Open)
             };
             let native_open = |flags: OFlags| opened(open_plainly(path, flags.bits() as c_int, 0o666));
             let close = |ours: Descriptor| _ = crate::descriptor::close(ours.number());
-            logic::freopen((name, mode, descriptor_of(stream)), &native, &native_open, &close).map(|stream| stream.0)
+            logic::freopen((given, mode, descriptor_of(stream)), &native, &native_open, &close).map(|stream| stream.0)
         });
     fn [fdopen](file: c_int, mode: *const c_char) -> *mut FILE => |same, _| {
         crate::descriptor::note_use_by_libc(file);

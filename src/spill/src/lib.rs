@@ -64,7 +64,7 @@
 //! |---|---|---|
 //! | `RECORDS` | Each descriptor's record and gate | Kept. The child never moves what it inherited |
 //! | `ALL_DESCRIPTORS`, `SHELLS` | The gates of the whole process | Emptied and opened |
-//! | `NEXT_NUMBER`, `LAST_CHILD`, `OWN_START` | The order of opens and of starting children | The child notes when it started |
+//! | `NEXT_NUMBER`, `LAST_CHILD`, `OWN_START` | The order of opens and forks | The child notes when it started |
 //! | `MOVES` | How many moves have begun | Kept |
 //! | `OWNER` | The pid that those belong to | Cleared. A child of `vfork` finds another's, and changes nothing |
 //! | `SAVED` | Return addresses during `vfork` | Places that other threads had stay taken |

@@ -36,7 +36,7 @@ pub struct PathCall<'a> {
     /// What it does.
     pub effect: Effect,
     /// The program's path.
-    pub name: PathAt<'a>,
+    pub given: PathAt<'a>,
     /// Whether it follows a link at the end of that path.
     pub follows: bool,
     /// Makes the call as the program did.
@@ -49,12 +49,12 @@ impl PathCall<'_> {
     /// Makes the call on the file that its path stands for.
     #[inline(never)]
     pub fn run(&self) -> Result<isize> {
-        self.dispatch().map_err(|errno| links::true_error(self.name, errno))
+        self.dispatch().map_err(|errno| links::true_error(self.given, errno))
     }
 
     #[inline]
     fn dispatch(&self) -> Result<isize> {
-        let given = self.name;
+        let given = self.given;
         if self.effect == Effect::Reads {
             return self.read(resolving::locate(given));
         } else if given.descriptor_number().is_some() {
@@ -74,8 +74,8 @@ impl PathCall<'_> {
     #[inline]
     fn read(&self, inside: Option<InShm>) -> Result<isize> {
         inside.and_then(|name| self.act_if_spilled(name)).unwrap_or_else(|| match (self.native)() {
-            Err(errno) if self.follows && filter::concerns::failure(self.name, errno) => {
-                links::follow(self.name, &mut |name| self.act_if_spilled(name)).unwrap_or(Err(errno))
+            Err(errno) if self.follows && filter::concerns::failure(self.given, errno) => {
+                links::follow(self.given, &mut |name| self.act_if_spilled(name)).unwrap_or(Err(errno))
             }
             done => done,
         })
@@ -98,11 +98,11 @@ impl PathCall<'_> {
     /// one.
     #[inline(never)]
     fn change_descriptor(&self) -> Result<isize> {
-        if resolving::is_read_only_descriptor(self.name) {
+        if resolving::is_read_only_descriptor(self.given) {
             return Err(Errno::ROFS);
         }
         let changed = if filter::has_records() { ALL_DESCRIPTORS.pass(self.native) } else { (self.native)() };
-        changed.inspect(|_| self.give_names_to_owner(self.name))
+        changed.inspect(|_| self.give_names_to_owner(self.given))
     }
 
     fn give_names_to_owner(&self, file: PathAt) {

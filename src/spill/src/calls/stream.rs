@@ -60,38 +60,38 @@ pub fn fopen<S: Stream>(
 /// `freopen`. No call puts a descriptor into an existing stream. So in `/dev/shm` the file is made or found
 /// first, and glibc then opens it through `/proc`.
 pub fn freopen<S: Stream>(
-    (name, mode, old): (Option<PathAt>, &CStr, Descriptor),
+    (given, mode, old): (Option<PathAt>, &CStr, Descriptor),
     native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
     native_open: open::Native,
     close: &dyn Fn(Descriptor),
 ) -> Result<S> {
     let (at, flags) = (SequenceNumber::now(), flags_of_mode(mode.to_bytes()).unwrap_or(OFlags::empty()));
     let through_proc = sys::proc_path(old.as_fd());
-    if let Some(errno) = open::refusal_by_mount(name.unwrap_or(PathAt::new(through_proc.c_str())), flags) {
+    if let Some(errno) = open::refusal_by_mount(given.unwrap_or(PathAt::new(through_proc.c_str())), flags) {
         // A failed `freopen` closes the stream, and it fails on an empty path.
         let _ = descriptor::close(old, || native(Some(c""), mode));
         return Err(errno);
     }
-    let is_special = |name: PathAt| fs::stat(name.path).is_ok_and(|file| !sys::is_regular(&file));
-    let in_shm = name.filter(|&name| open::locate(name, flags).is_some() && !is_special(name));
+    let is_special = |given: PathAt| fs::stat(given.path).is_ok_and(|file| !sys::is_regular(&file));
+    let in_shm = given.filter(|&given| open::locate(given, flags).is_some() && !is_special(given));
     // Truncating is left to glibc, which flushes the stream first. It may be on this same file.
     let first_flags = (flags - OFlags::TRUNC) | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let first = in_shm.and_then(|name| open::open(name, first_flags, NEW_FILE, native_open).ok());
+    let first = in_shm.and_then(|given| open::open(given, first_flags, NEW_FILE, native_open).ok());
     let stream = descriptor::close(old, || match first {
-        Some(first) => reopen(first, name, mode, flags, native),
+        Some(first) => reopen(first, given, mode, flags, native),
         // glibc then fails in the same way, and closes the stream as it must.
-        None => native(name.map(|name| name.path), mode),
+        None => native(given.map(|given| given.path), mode),
     });
     // If the stream's descriptor was already closed, `first` may have got its number. It is then the stream's, and must
     // stay open.
     first.filter(|&first| !stream.as_ref().is_ok_and(|stream| stream.descriptor() == first)).map(close);
-    stream.inspect(|stream| _ = record_opened(name.unwrap_or(PathAt::new(c"")), stream, flags, at))
+    stream.inspect(|stream| _ = record_opened(given.unwrap_or(PathAt::new(c"")), stream, flags, at))
 }
 
 #[inline(never)]
 fn reopen<S>(
     fd: Descriptor,
-    name: Option<PathAt>,
+    given: Option<PathAt>,
     mode: &CStr,
     flags: OFlags,
     native: &dyn Fn(Option<&CStr>, &CStr) -> Result<S>,
@@ -107,7 +107,7 @@ fn reopen<S>(
     let through_proc = sys::proc_path(fd.as_fd());
     let has_proc = fs::lstat(through_proc.c_str()).is_ok();
     let stream =
-        native(if has_proc { Some(through_proc.c_str()) } else { name.map(|name| name.path) }, plain_mode.c_str());
+        native(if has_proc { Some(through_proc.c_str()) } else { given.map(|given| given.path) }, plain_mode.c_str());
     strict_mode.map(|mode| fs::fchmod(fd, mode));
     stream
 }

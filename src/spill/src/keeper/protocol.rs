@@ -3,10 +3,10 @@
 //! A message is 16 bytes: `shms`, the version, the verb, two zeros, and a little-endian id.
 //! [`Verb::HoldToo`] adds 16 more: the scope and the token of a keeper.
 
+use crate::Result;
 use crate::format::KeeperId;
 use crate::sys::Peer;
 use crate::sys::text::Text;
-use crate::Result;
 use core::mem::MaybeUninit;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{IoSlice, IoSliceMut};

@@ -32,14 +32,14 @@ pub struct ShmFolder<'a> {
 /// Finds out whether a path is in `/dev/shm`. For a second copy of the library, or in a setuid program, the answer is
 /// always no, which is what makes the library do nothing there.
 #[inline(never)]
-pub fn locate(name: PathAt) -> Option<InShm> {
-    let depth = match name.split() {
+pub fn locate(given: PathAt) -> Option<InShm> {
+    let depth = match given.split() {
         (_, b"" | b"." | b"..") => None,
         _ if sys::is_inert() => None,
         (PREFIX, _) => Some(0),
-        (folder, _) => depth(name.at, folder, name::PATH),
+        (folder, _) => depth(given.at, folder, name::PATH),
     };
-    depth.map(|depth| InShm { name, depth })
+    depth.map(|depth| InShm { name: given, depth })
 }
 
 /// Finds out whether an open folder is `/dev/shm`, or lies below it.
