@@ -2,13 +2,15 @@
 
 import errno
 import os
+import sys
 
 import pytest
 from harness import sandbox
 from harness.box import BACKINGS, PRELOAD, SHM, warnings
 from harness.segments import env_for, name_for, produce
 
-REMOUNT = 'mount --bind /dev/shm /dev/shm; mount -o remount,bind,ro,nosuid,nodev,noexec /dev/shm; exec "$@"'
+READ_ONLY = "mount --bind /dev/shm /dev/shm; mount -o remount,bind,ro,nosuid,nodev,noexec /dev/shm"
+REMOUNT = f'{READ_ONLY}; exec "$@"'
 VIEWS = {
     "another container": ("unshare", "-pfn", "--mount-proc", "--kill-child", "sh", "-ec", REMOUNT, "sh"),
     "another mount namespace": ("unshare", "-m", "sh", "-ec", REMOUNT, "sh"),
@@ -89,19 +91,17 @@ SPELLINGS = [
     # The kernel would follow that link into the other container's /proc.
     if (view, spelling) != ("another container", "a link from outside")
 ]
-CASES = [
-    *((view, spelling, "path") for view, spelling in SPELLINGS),
-    # A descriptor that was opened for reading by a path with no part `shm` is not known to come from a read-only
-    # mount. To know it would cost every process a system call for each such open.
-    *(
-        (view, spelling, "descriptor")
-        for view, spelling in SPELLINGS
-        if view != "a second mount" and spelling != "a link from outside"
-    ),
-]
+CASES = [(view, spelling, by) for by in ("path", "descriptor", "inherited descriptor") for view, spelling in SPELLINGS]
+# Starts the visitor anew, with the two descriptors open.
+INHERIT = """
+import os, sys
+for number, flags in (100, os.O_RDONLY), (101, os.O_PATH):
+    os.dup2(os.open(sys.argv[1], flags), number)
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
 
 
-def not_refused(box, where, view, spelling, calls):
+def not_refused(box, where, view, spelling, calls, inherits):
     """The calls that did not fail with EROFS, and what they gave."""
     env, name, folder = env_for(box, where), name_for(where), SHM
     producer = box.peer(env)
@@ -114,8 +114,11 @@ def not_refused(box, where, view, spelling, calls):
         sandbox.mount("", folder, flags=sandbox.REMOUNT | sandbox.BIND | sandbox.READ_ONLY | kept)
     (outside := box.tmp / f"link-{where}").symlink_to(folder / name)
     path = {"its name": folder / name, "a link beside it": folder / "current", "a link from outside": outside}[spelling]
-    visitor = box.peer(env, VIEWS[view], privileged=True)
+    launcher = (sys.executable, "-c", INHERIT, path) if inherits else ()
+    visitor = box.peer(env, VIEWS[view] + launcher, privileged=True)
     visitor.evaluate(f"exec({PRELUDE.format(path=bytes(path))!r}, globals())")
+    if inherits:
+        visitor.evaluate("globals().update(fd=100, ref=101)")
 
     def state():
         about = producer.fstat(fd)
@@ -133,8 +136,29 @@ def test_nothing_is_changed_through_it(box, backing, view, spelling, by):
     calls = BY_PATH if by == "path" else BY_DESCRIPTOR
     if (by, spelling) == ("path", "its name"):
         calls = calls + BY_LAST_PART + BY_SHM_NAME * (view != "a second mount")
-    assert not_refused(box, "native", view, spelling, calls) == {}
-    assert not (wrong := not_refused(box, backing, view, spelling, calls)), str(wrong)
+    inherits = by == "inherited descriptor"
+    assert not_refused(box, "native", view, spelling, calls, inherits) == {}
+    assert not (wrong := not_refused(box, backing, view, spelling, calls, inherits)), str(wrong)
+
+
+@pytest.mark.parametrize(
+    "mounts, flags",
+    [
+        ("true", "O_RDONLY"),
+        (f"{READ_ONLY}; mount --bind /dev/shm /dev/shm; mount -o remount,bind,rw,nosuid,nodev,noexec /dev/shm", "O_RDONLY"),
+        (READ_ONLY, "O_RDWR"),
+    ],
+    ids=["no read-only mount", "one that is covered", "a descriptor that can be written"],
+)
+@pytest.mark.parametrize("where", ["native", "memfd", "tmpfs"])
+def test_an_inherited_descriptor_from_a_writable_mount_can_change_its_file(box, where, mounts, flags):
+    env, name = env_for(box, where), name_for(where)
+    producer = box.peer(env)
+    fd = produce(producer, where, name)
+    opens = f"exec 9{'<' if flags == 'O_RDONLY' else '<>'}{SHM / name}"
+    visitor = box.peer(env, ("unshare", "-m", "sh", "-ec", f'{opens}; {mounts}; exec "$@"', "sh"), privileged=True)
+    visitor.fchmod(9, 0o604)
+    assert producer.fstat(fd).st_mode & 0o777 == 0o604
 
 
 def test_a_number_that_was_read_only_is_not_so_for_the_next_file(box):

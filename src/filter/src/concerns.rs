@@ -57,7 +57,7 @@ pub fn may_be_listed(given: PathAt) -> bool {
 pub fn open(given: PathAt, flags: OFlags) -> bool {
     may_lead_to_shm(given)
         || creates(flags) && may_be_listed(given)
-        || writes_through_link(flags) && (is_own_descriptor(given) || links::may_lead_to_ours(given))
+        || writes_through_link(flags) && file_change(given, true)
 }
 
 /// Whether a file that is opened in this way is examined afterwards. Any that can be written is, since its writes
@@ -95,10 +95,6 @@ pub fn file_change(given: PathAt, follows: bool) -> bool {
             may_lead_to_shm(given) || if follows { links::may_lead_to_ours(given) } else { links::may_be_ours(given) }
         }
     }
-}
-
-fn is_own_descriptor(given: PathAt) -> bool {
-    has_records() && given.descriptor_number().is_some()
 }
 
 /// `struct stat` or `struct statx`.

@@ -19,7 +19,7 @@
 //! - A call that has failed with EACCES, ELOOP or ENOSPC; `munmap` with EINVAL; and `linkat` that follows a link.
 //! - `ftruncate` or `fallocate` to 8 MiB or more, and a shared `mmap` of 2 MiB or more.
 //! - A call on a path that has a part `shm`, or that makes a file whose name starts as a known program's does.
-//! - `stat` and its kin, for a file with no name or a symbolic link with two, on a file system with no disk.
+//! - `stat`, `fchmod` and their kin, for a file with no name or a link with two, on a file system with no disk.
 //! - Where `/dev/shm` is no mount of its own: opening a file for writing on the same file system, listing a whole
 //!   tree there, and asking for its free space.
 //! - With `SHMSPILL_NAMES` or `SHMSPILL_DIR` set: making or removing any file, and `stat` on a file system with no

@@ -3,15 +3,16 @@
 //! `fcntl` and `ioctl` are variadic in C. On both supported processors their last argument arrives
 //! as a fixed one would.
 
-use crate::convert::{answer, borrowed, check, fd, gated};
+use crate::convert::{answer, check, fd, gated, path_at};
 use core::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use core::ops::RangeInclusive;
 use filter::fork_tracking::ALL_DESCRIPTORS;
 use filter::{concerns, has_records};
 use libc::{aiocb, gid_t, mmsghdr, mode_t, msghdr, off_t, uid_t};
 use rustix::process::{Resource, getrlimit};
-use spill::calls::attributes::change_owner_of_open;
-use spill::calls::{Descriptor, descriptor as logic, pass_change};
+use spill::calls::attributes::Effect::{self, Changes, ChangesOwner};
+use spill::calls::attributes::change_open_file;
+use spill::calls::{Descriptor, descriptor as logic};
 
 /// The requests that `chattr` makes.
 const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
@@ -34,23 +35,19 @@ hooks! {
             _ => gated(file, same),
         };
     fn [ioctl](file: c_int, request: c_ulong, argument: usize) -> c_int => |same, _| match request as u32 {
-            FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(file, &same),
+            FS_IOC_SETFLAGS | FS_IOC_FSSETXATTR => changing(Changes, file, &same),
             _ => gated(file, same),
         };
 
     fn [flock](file: c_int, how: c_int) -> c_int => |same, _| locking(file, &same);
     fn [lockf, lockf64](file: c_int, how: c_int, len: off_t) -> c_int => |same, _| locking(file, &same);
 
-    fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(file, &same);
-    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int
-        => |same, _| match has_records() || concerns::may_have_spilled_at(borrowed(file), c"") {
-            true => answer(|| change_owner_of_open(fd(file), || check(same()))),
-            false => same(),
-        };
-    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(file, &same);
+    fn [fchmod](file: c_int, mode: mode_t) -> c_int => |same, _| changing(Changes, file, &same);
+    fn [fchown](file: c_int, user: uid_t, group: gid_t) -> c_int => |same, _| changing(ChangesOwner, file, &same);
+    fn [futimens, futimes](file: c_int, times: *const c_void) -> c_int => |same, _| changing(Changes, file, &same);
     fn [fsetxattr](file: c_int, key: *const c_char, value: *const c_void, size: usize, flags: c_int) -> c_int
-        => |same, _| changing(file, &same);
-    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int => |same, _| changing(file, &same);
+        => |same, _| changing(Changes, file, &same);
+    fn [fremovexattr](file: c_int, key: *const c_char) -> c_int => |same, _| changing(Changes, file, &same);
 
     fn [sendmsg](socket: c_int, message: *const msghdr, flags: c_int) -> isize => |same, _| {
             note_sending(message);
@@ -114,9 +111,11 @@ unsafe fn duplicate(file: c_int, onto: Option<c_int>, native: &dyn Fn() -> c_int
 }
 
 #[inline(never)]
-unsafe fn changing(file: c_int, native: &dyn Fn() -> c_int) -> c_int {
+unsafe fn changing(effect: Effect, file: c_int, native: &dyn Fn() -> c_int) -> c_int {
     // SAFETY: the caller passed a descriptor.
-    if has_records() { answer(|| pass_change(unsafe { fd(file) }, || check(native()))) } else { native() }
+    let (given, file) = unsafe { (path_at(file, core::ptr::null()), fd(file)) };
+    let concerns_us = concerns::file_change(given, true);
+    if concerns_us { answer(|| change_open_file(effect, file, || check(native()))) } else { native() }
 }
 
 #[inline(never)]

@@ -7,8 +7,7 @@ use super::{links, resolving};
 use crate::backing::{self, Attach};
 use crate::format::Target;
 use crate::moving::name_locks;
-use crate::shm::descriptors;
-use crate::shm::{InShm, Link, PathAt};
+use crate::shm::{InShm, Link, PathAt, descriptors, read_only};
 use crate::sys::Descriptor;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
@@ -132,8 +131,15 @@ impl PathCall<'_> {
     }
 }
 
-/// `fchown`.
+/// `fchmod`, `fchown`, and the other calls that change the metadata of a descriptor's file.
 #[inline]
-pub fn change_owner_of_open<T>(fd: Descriptor, native: impl FnOnce() -> Result<T>) -> Result<T> {
-    descriptors::pass_change(fd, native).inspect(|_| backing::give_names_to_owner(fd.as_fd()))
+pub fn change_open_file<T>(effect: Effect, fd: Descriptor, native: impl FnOnce() -> Result<T>) -> Result<T> {
+    if read_only::forbids_change(fd) {
+        return Err(Errno::ROFS);
+    }
+    let result = descriptors::pass(fd, native)?;
+    if effect == Effect::ChangesOwner {
+        backing::give_names_to_owner(fd.as_fd());
+    }
+    Ok(result)
 }

@@ -26,5 +26,5 @@ pub mod stream;
 pub mod temporary;
 pub mod walk;
 
-pub use crate::shm::descriptors::{pass, pass_change};
+pub use crate::shm::descriptors::pass;
 pub use crate::sys::Descriptor;

@@ -1,6 +1,7 @@
 //! Finding out whether a path is in `/dev/shm`, when the filter could not rule that out.
 
-use crate::shm::{self, InShm, Link, PathAt, descriptors};
+use crate::shm::{self, InShm, Link, PathAt, read_only};
+use crate::sys::Descriptor;
 use filter::path_filter::{may_lead_to_shm, note_found};
 
 /// Notes that the process has opened a folder of `/dev/shm`.
@@ -27,5 +28,5 @@ pub fn locate_link(given: PathAt) -> Option<InShm> {
 
 /// Whether a path stands for a descriptor of a spilled file that was opened through a read-only mount.
 pub fn is_read_only_descriptor(given: PathAt) -> bool {
-    given.descriptor_number().and_then(descriptors::find).is_some_and(descriptors::is_on_read_only_mount)
+    Descriptor::given_as(given).is_some_and(read_only::forbids_change)
 }

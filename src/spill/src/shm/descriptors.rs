@@ -161,11 +161,6 @@ pub fn get(fd: Descriptor) -> Option<&'static Record> {
     RECORDS.get(fd)
 }
 
-/// The descriptor with this number, if it has a record.
-pub fn find(number: i32) -> Option<Descriptor> {
-    RECORDS.find(number)
-}
-
 /// Every record that is `wanted`.
 pub fn select(wanted: impl Fn(&Record) -> bool) -> impl Iterator<Item = (Descriptor, &'static Record)> {
     RECORDS.select(wanted)
@@ -184,20 +179,6 @@ pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
         None => call(),
         Some(record) => record.gate.pass(call),
     }
-}
-
-/// Makes a call that changes the metadata of a descriptor's file.
-#[inline]
-pub fn pass_change<T>(fd: Descriptor, call: impl FnOnce() -> crate::Result<T>) -> crate::Result<T> {
-    if is_on_read_only_mount(fd) { Err(crate::Errno::ROFS) } else { pass(fd, call) }
-}
-
-/// Whether this is a spilled file that was opened through a read-only mount.
-#[inline(never)]
-pub fn is_on_read_only_mount(fd: Descriptor) -> bool {
-    get(fd).is_some_and(|record| {
-        record.facts().contains(Facts::READ_ONLY_MOUNT) && rustix::fs::fstat(fd).is_ok_and(|file| record.is_of(&file))
-    })
 }
 
 /// Makes a call that takes or ends a lock. Such a call may wait for hours and be left by `longjmp`, so it passes no

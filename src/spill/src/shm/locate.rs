@@ -83,7 +83,7 @@ impl InShm<'_> {
             true => fs::statfs(path),
             false => fs::fstatfs(sys::open_reference(self.at, path)?),
         });
-        mount.is_ok_and(|mount| mount.f_flags as u64 & libc::ST_RDONLY != 0)
+        mount.is_ok_and(|mount| sys::is_read_only(&mount))
     }
 
     /// Calls `work` with the name's path relative to `/dev/shm`, which is what globs are matched against.

@@ -8,6 +8,7 @@ mod lock;
 mod mode;
 mod name;
 mod open_file;
+pub mod read_only;
 pub mod room;
 pub mod sparse;
 

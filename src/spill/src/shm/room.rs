@@ -8,7 +8,7 @@ use rustix::fs::{self, StatFs};
 /// The room in `/dev/shm`, or EROFS if no name can be made there.
 pub fn in_shm() -> Result<Room> {
     let space = fs::statfs(PATH)?;
-    if space.f_flags as u64 & libc::ST_RDONLY == 0 { Ok(of(&space)) } else { Err(Errno::ROFS) }
+    if sys::is_read_only(&space) { Err(Errno::ROFS) } else { Ok(of(&space)) }
 }
 
 /// Turns blocks into bytes. A file system that was mounted without a limit reports 0 blocks.

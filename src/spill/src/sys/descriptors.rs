@@ -4,6 +4,7 @@ use super::read_link;
 use super::text::{Path, Text, text};
 use crate::Result;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use filter::path::PathAt;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, CWD, Mode, OFlags};
 use rustix::io::{self, DupFlags, FdFlags};
@@ -24,6 +25,11 @@ impl Descriptor {
     #[inline]
     pub unsafe fn new(number: RawFd) -> Self {
         Self(number)
+    }
+
+    /// The descriptor that the program has given as a path such as `/proc/self/fd/3`, or as an empty path.
+    pub fn given_as(path: PathAt) -> Option<Self> {
+        path.descriptor_number().map(Self)
     }
 
     /// Its number.

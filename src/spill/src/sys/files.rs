@@ -48,3 +48,8 @@ pub fn truncate_by_path(fd: BorrowedFd) -> Result<()> {
 pub fn open_reference(at: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     fs::openat(at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
+
+/// Whether a mount is read-only.
+pub fn is_read_only(mount: &fs::StatFs) -> bool {
+    mount.f_flags as u64 & libc::ST_RDONLY != 0
+}

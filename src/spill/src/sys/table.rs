@@ -63,12 +63,6 @@ impl<T: Default> DescriptorTable<T> {
         self.place(fd.number() as usize).and_then(|Place(is_in, value)| is_in.load(SeqCst).then_some(value))
     }
 
-    /// The descriptor with this number, if it is in the table.
-    pub fn find(&self, number: i32) -> Option<Descriptor> {
-        // SAFETY: it is returned only if `insert` was given this number.
-        Some(unsafe { Descriptor::new(number) }).filter(|&fd| self.get(fd).is_some())
-    }
-
     /// Puts a descriptor in, once `set` has prepared its value. Returns `None` if there is no memory for it.
     pub fn insert(&self, fd: Descriptor, set: impl FnOnce(&T)) -> Option<()> {
         let at = fd.number() as usize;
