@@ -1,7 +1,6 @@
 //! Deciding where a new name goes, and making one that spills.
 
 use crate::backing::{self, Failure, Request};
-use crate::format::Usage;
 use crate::keeper::Obstacle;
 use crate::policy::families::CreatedBy;
 use crate::policy::placement::{self, NameMatch};
@@ -40,7 +39,7 @@ impl CreationPlan {
     /// For a call that makes no file.
     pub fn for_existing(created_by: CreatedBy) -> Self {
         let facts = if created_by == CreatedBy::ShmOpen { Facts::BY_SHM_OPEN } else { Facts::empty() };
-        Self { spills: false, opened: Opened { at: SequenceNumber::now(), facts, usage: Usage::empty() } }
+        Self { spills: false, opened: Opened { at: SequenceNumber::now(), facts, ..Opened::default() } }
     }
 
     /// For a call that may make a file.

@@ -60,7 +60,7 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
         let holders = Holders::stop(file)?;
         // If the file was ever mapped, that mapping is probably what holds it, and waiting would not help.
         let timeout = if holders.were_mapped() { Duration::ZERO } else { Duration::from_millis(milliseconds) };
-        let mut attempt = Move { file, need, holders: &holders, locks: None, timeout };
+        let mut attempt = Move { file, need, holders: &holders, locks: announce_at_once(file), timeout };
         let mut attempts = (0..MAX_CHANGES).map(|_| attempt.run());
         match attempts.find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed)) {
             Err(Refusal::Shared) if !timeout.is_zero() => {}
@@ -73,6 +73,13 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
     }
     WAITING.after_losing(Duration::from_millis(ROUNDS.iter().sum()));
     Err(Refusal::Shared)
+}
+
+/// Tells other processes that the file is moving, under the name that it was opened by. Until then an opener finds it
+/// empty, and asking `/proc` for its present name takes longer than all the steps before.
+fn announce_at_once(file: &ShmFile) -> Option<MoverLocks> {
+    let record = file.record().filter(|_| file.stat.st_nlink > 0)?;
+    MoverLocks::announce(NameKey::of_hash(record.name_hash())).ok()
 }
 
 /// The move of a file whose descriptors have been stopped.
@@ -90,7 +97,7 @@ impl Move<'_> {
     fn run(&mut self) -> Result<(), Refusal> {
         let (file, holders) = (self.file, self.holders);
 
-        // 2. Find its name, and tell other processes that it is moving.
+        // 2. Find its name. If it has been renamed, announce the move under that name.
         let old = OldFile::examine(file)?;
         let name = old.name()?;
         if let Some(key) = name.map(NameKey::of).filter(|&key| self.locks.as_ref().is_none_or(|it| it.key() != key)) {

@@ -5,7 +5,6 @@
 //! The name's hash chooses the bytes. A lock ends when its holder dies. A holder may be stopped, so nobody waits long.
 
 use super::refusal::Refusal;
-use crate::format::Hash;
 use crate::shm::{self, InShm};
 use crate::{Result, sys};
 use core::time::Duration;
@@ -38,9 +37,14 @@ impl NameKey {
     /// For a call that follows a user's link, and so may reach any name.
     pub const ANY: Self = Self { start: 0, len: SPAN };
 
-    /// The key of one name. Only the last part of the path is hashed, since that is the same however the path is spelt.
+    /// The key of one name.
     pub fn of(name: InShm) -> Self {
-        Self { start: Hash::START.bytes(name.split().1).short().into(), len: 1 }
+        Self::of_hash(name.short_hash())
+    }
+
+    /// The key of the name that has this hash.
+    pub(super) fn of_hash(hash: u32) -> Self {
+        Self { start: hash.into(), len: 1 }
     }
 }
 

@@ -10,7 +10,7 @@ use filter::gate::{self, Gate};
 use super::name::identity;
 use crate::format::{Hash, Spilled, Usage};
 use crate::sys::{Descriptor, DescriptorTable, Place};
-use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 use filter::fork_tracking::{self, SequenceNumber};
 use rustix::fs::Stat;
 
@@ -76,6 +76,8 @@ pub struct Opened {
     pub facts: Facts,
     /// What may be assumed of its file.
     pub usage: Usage,
+    /// The [hash](super::InShm::short_hash) of the name that it was opened by.
+    pub name_hash: u32,
 }
 
 /// What is known of one descriptor.
@@ -85,6 +87,7 @@ pub struct Record {
     pub gate: Gate<6>,
     file: AtomicU64,
     opened_at: AtomicU64,
+    name_hash: AtomicU32,
     facts: AtomicU16,
     usage: AtomicU8,
 }
@@ -92,7 +95,8 @@ pub struct Record {
 impl Record {
     const fn new() -> Self {
         let (file, opened_at) = (AtomicU64::new(0), AtomicU64::new(0));
-        Self { gate: Gate::new(), file, opened_at, facts: AtomicU16::new(0), usage: AtomicU8::new(0) }
+        let (name_hash, facts, usage) = (AtomicU32::new(0), AtomicU16::new(0), AtomicU8::new(0));
+        Self { gate: Gate::new(), file, opened_at, name_hash, facts, usage }
     }
 
     /// Whether it was made for this file.
@@ -122,6 +126,11 @@ impl Record {
         Usage::from_bits_retain(self.usage.load(SeqCst))
     }
 
+    /// The hash of the name that it was opened by. The file may have been renamed since.
+    pub fn name_hash(&self) -> u32 {
+        self.name_hash.load(SeqCst)
+    }
+
     /// Notes facts. Those of the description go to the duplicates too, which may outlive this descriptor.
     pub fn add(&self, facts: Facts) {
         let before = Facts::from_bits_retain(self.facts.fetch_or(facts.bits(), SeqCst));
@@ -149,8 +158,8 @@ impl Record {
     /// Gives a new duplicate of the descriptor its record.
     pub fn copy_to(&self, duplicate: Descriptor, more: Facts) {
         self.add(Facts::DUPLICATED);
-        let opened =
-            Opened { at: self.opened_at(), facts: (self.facts() - Facts::OF_NUMBER) | more, usage: self.usage() };
+        let facts = (self.facts() - Facts::OF_NUMBER) | more;
+        let opened = Opened { at: self.opened_at(), facts, usage: self.usage(), name_hash: self.name_hash() };
         insert(duplicate, self.file.load(SeqCst), opened);
     }
 }
@@ -215,6 +224,7 @@ pub(super) fn insert(fd: Descriptor, file: u64, opened: Opened) {
             record.opened_at.store(opened.at.to_bits(), SeqCst);
             record.facts.store(opened.facts.bits(), SeqCst);
             record.usage.store(opened.usage.bits(), SeqCst);
+            record.name_hash.store(opened.name_hash, SeqCst);
             record.file.store(file, SeqCst);
             record.gate.forget_callers();
         });

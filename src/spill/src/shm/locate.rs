@@ -5,6 +5,7 @@
 //! in a chroot, or beside a bound folder, other files have it too.
 
 use super::name::{self, PREFIX, PathAt};
+use crate::format::Hash;
 use crate::sys::text::Escaped;
 use crate::sys::{self, LongPath};
 use crate::{Errno, Result};
@@ -72,6 +73,11 @@ impl InShm<'_> {
     /// How many subfolders lie between it and `/dev/shm`.
     pub fn depth(self) -> usize {
         self.depth
+    }
+
+    /// A hash of the path's last part, which is the same however the path is spelt.
+    pub fn short_hash(self) -> u32 {
+        Hash::START.bytes(self.split().1).short()
     }
 
     /// Whether the name was reached through a read-only mount. The kernel would then refuse to change a file that is in

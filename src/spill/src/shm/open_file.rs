@@ -92,7 +92,7 @@ impl ShmFile {
 impl InShm<'_> {
     /// Records that this name has just been opened as `fd`.
     pub fn record(self, fd: Descriptor, file: &Stat, opened: Opened) {
-        descriptors::insert(fd, name::identity(file).0, opened);
+        descriptors::insert(fd, name::identity(file).0, Opened { name_hash: self.short_hash(), ..opened });
     }
 }
 
