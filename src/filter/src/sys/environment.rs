@@ -31,7 +31,7 @@ pub unsafe fn copy_environment(list: VariableList) {
         let list = if list.is_null() { environ } else { list };
         let entries = (0..).map_while(|at| list.wrapping_add(at).as_ref()?.as_ref());
         let candidates = entries.filter(|&&first| b"Ss_".contains(&(first as u8))).map(|entry| CStr::from_ptr(entry));
-        let ours = candidates.map(CStr::to_bytes_with_nul).filter(|entry| may_be_ours(entry));
+        let ours = candidates.map(CStr::to_bytes_with_nul).filter(|entry| is_wanted(entry));
         let len = ours.clone().map(<[u8]>::len).sum::<usize>();
         let copy = (len > 0).then(|| Buffer::new(len + 2).ok()).flatten().map_or(c"".as_ptr(), |mut copy| {
             copy[..len].iter_mut().zip(ours.flatten()).for_each(|(place, byte)| *place = *byte);
@@ -41,10 +41,13 @@ pub unsafe fn copy_environment(list: VariableList) {
     }
 }
 
-/// A misspelt name counts too, so that it can be pointed out.
-fn may_be_ours(entry: &[u8]) -> bool {
-    let letters = entry.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_uppercase);
-    letters.take(7).eq(*b"SHMSPIL") || entry.starts_with(b"SLURM_TASK_PID=")
+fn is_wanted(entry: &[u8]) -> bool {
+    looks_like_setting(entry) || entry.starts_with(b"SLURM_TASK_PID=")
+}
+
+/// Whether a variable's name starts as the library's do. A misspelt name counts too, so that it can be pointed out.
+pub fn looks_like_setting(name: &[u8]) -> bool {
+    name.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_uppercase).take(7).eq(*b"SHMSPIL")
 }
 
 /// The name and the value of each copied variable, as they were when the process started.

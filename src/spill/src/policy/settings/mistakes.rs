@@ -1,6 +1,7 @@
 //! What can be wrong with a variable that was meant as a setting.
 
 use super::{VARIABLES, Variable, values};
+use crate::sys::looks_like_setting;
 use crate::sys::text::{Escaped, Text};
 use core::fmt::{self, Display, Formatter};
 
@@ -23,11 +24,8 @@ impl<'a> Mistake<'a> {
                 values::absolute_glob(value).map(Self::AbsoluteGlob)
             }
             Some(_) => None,
-            None => {
-                let letters = name.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_uppercase);
-                // A name that starts with an underscore is the library's own.
-                (!name.starts_with(b"_") && letters.take(7).eq(*b"SHMSPIL")).then_some(Self::UnknownName(name))
-            }
+            // A name that starts with an underscore is the library's own.
+            None => (!name.starts_with(b"_") && looks_like_setting(name)).then_some(Self::UnknownName(name)),
         }
     }
 }
