@@ -40,8 +40,7 @@ pub fn shm_unlink(given: &CStr, native: Native) -> Result<()> {
 
 /// What glibc's `shm_unlink` does. Before glibc 2.34 that is in librt, which the program may not have loaded.
 pub fn shm_unlink_without_librt(given: &CStr) -> Result<()> {
-    let removed = fs::unlink(shm::path_of_shm_open(given).ok_or(Errno::NOENT)?.c_str());
-    removed.map_err(|errno| if errno == Errno::PERM { Errno::ACCESS } else { errno })
+    shm::unlink_segment(PathAt::new(shm::path_of_shm_open(given).ok_or(Errno::NOENT)?.c_str()))
 }
 
 /// `rename`. With `swaps`, the two names are exchanged.

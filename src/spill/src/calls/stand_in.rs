@@ -7,8 +7,8 @@ use crate::sys::text::Text;
 use crate::{Errno, Result, sys};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use rustix::fd::OwnedFd;
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, Mode, OFlags};
 
 /// Every process must choose the same folder, so this does not follow `TMPDIR`.
 const FOLDER: &CStr = c"/tmp/.shmspill-shm";
@@ -98,8 +98,7 @@ impl StandIn {
 
     /// Removes it, as `shm_unlink` does.
     pub fn unlink(&self) -> Result<()> {
-        let removed = fs::unlinkat(&self.folder, self.entry.c_str(), AtFlags::empty());
-        removed.map_err(|errno| if errno == Errno::PERM { Errno::ACCESS } else { errno })
+        shm::unlink_segment(PathAt { at: self.folder.as_fd(), path: self.entry.c_str() })
     }
 }
 

@@ -2,11 +2,11 @@
 
 pub use filter::path::{HIDDEN, PATH, PREFIX, PathAt, is_hidden};
 
-use crate::Result;
 use crate::format::Hash;
 use crate::sys::text::Path;
+use crate::{Errno, Result};
 use core::ffi::CStr;
-use rustix::fs::{self, Stat};
+use rustix::fs::{self, AtFlags, Stat};
 
 /// The `stat` of `/dev/shm` itself.
 pub fn stat() -> Result<Stat> {
@@ -25,4 +25,10 @@ pub fn path_of_shm_open(name: &CStr) -> Option<Path> {
     let mut path = Path::of(PREFIX);
     path.push(name);
     (!matches!(name, b"" | b"." | b"..") && name.len() <= 255 && !name.contains(&b'/')).then_some(path)
+}
+
+/// Removes a segment's file, with the errors of `shm_unlink`. That says EACCES where the kernel says EPERM.
+pub fn unlink_segment(file: PathAt) -> Result<()> {
+    let removed = fs::unlinkat(file.at, file.path, AtFlags::empty());
+    removed.map_err(|errno| if errno == Errno::PERM { Errno::ACCESS } else { errno })
 }
