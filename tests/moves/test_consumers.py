@@ -70,7 +70,20 @@ def test_a_consumer_that_opens_once_seldom_finds_the_name_empty(box, has_keeper)
     native = run_producers(box, rounds, {"HAS_ROOM": 1}, {})
     rate, native_rate = (count["empty"] / count["rounds"] for count in (ours, native))
     print(f"the first open found it empty: {native_rate:.1%} natively, {rate:.1%} with the library, {dict(ours)}")
-    assert ours["in danger"] >= rounds // 50 and rate <= native_rate + 0.2, (ours, native)
+    assert ours["in danger"] >= rounds // 50 and rate <= native_rate + 0.1, (ours, native)
+
+
+def test_a_move_is_announced_before_any_slow_system_call(box):
+    mover = box.peer()
+    fd = mover.make("frames")
+    tracer = Tracer(mover.process.pid)
+    mover.ask("ftruncate", fd, TOO_LARGE)
+    # Announcing starts with opening /dev/shm.
+    before = set(itertools.takewhile(lambda call: call != "openat", tracer.calls()))
+    tracer.release()
+    mover.answer()
+    assert place(mover, fd) == "memfd" and "fstatfs" in before
+    assert not before & {"mprotect", "readlinkat", "flistxattr", "open", "memfd_create", "connect"}
 
 
 @pytest.mark.parametrize("consumer", CONSUMERS)

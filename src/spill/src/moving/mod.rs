@@ -43,12 +43,13 @@ static WAITING: BackOff = BackOff::new();
 /// Moves the file, so that its descriptors and its name lead to the new one, or changes nothing.
 /// `is_urgent` says that it has no room where it is.
 pub fn relocate(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Refusal> {
-    // `on_own_stack` also blocks signals. A handler would otherwise use descriptors that are halfway through the move.
-    let moved = holders::check_is_own(file)
-        .and_then(|()| sys::on_own_stack(|| move_in_rounds(file, need, is_urgent)).unwrap_or(Err(Refusal::NoMemory)));
+    // A signal handler would use descriptors that are halfway through the move.
+    let moved =
+        holders::check_is_own(file).and_then(|()| sys::without_signals(|| move_in_rounds(file, need, is_urgent)));
     moved.inspect_err(|why| debug!("the file of descriptor {} stays: {why}", file.fd.number()))
 }
 
+#[inline(never)]
 fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Refusal> {
     let size = || fs::fstat(file.fd).map(|now| now.st_size);
     let first_size = size();
@@ -61,8 +62,7 @@ fn move_in_rounds(file: &ShmFile, need: Need, is_urgent: bool) -> Result<(), Ref
         // If the file was ever mapped, that mapping is probably what holds it, and waiting would not help.
         let timeout = if holders.were_mapped() { Duration::ZERO } else { Duration::from_millis(milliseconds) };
         let mut attempt = Move { file, need, holders: &holders, locks: announce_at_once(file), timeout };
-        let mut attempts = (0..MAX_CHANGES).map(|_| attempt.run());
-        match attempts.find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed)) {
+        match sys::on_own_stack(|| attempt.run_until_unchanged()).unwrap_or(Err(Refusal::NoMemory)) {
             Err(Refusal::Shared) if !timeout.is_zero() => {}
             moved => return moved,
         }
@@ -94,6 +94,12 @@ struct Move<'a> {
 }
 
 impl Move<'_> {
+    #[inline(never)]
+    fn run_until_unchanged(&mut self) -> Result<(), Refusal> {
+        let mut attempts = (0..MAX_CHANGES).map(|_| self.run());
+        attempts.find(|moved| *moved != Err(Refusal::Changed)).unwrap_or(Err(Refusal::Changed))
+    }
+
     fn run(&mut self) -> Result<(), Refusal> {
         let (file, holders) = (self.file, self.holders);
 

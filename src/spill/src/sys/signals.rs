@@ -2,6 +2,7 @@
 
 use super::kernel::system_call;
 use core::ffi::c_int;
+use core::hint::black_box;
 
 const fn set_of(signals: &[c_int]) -> u64 {
     match signals {
@@ -18,7 +19,14 @@ const RAISED_BY_CALLS: u64 = {
 
 /// Runs `work` with the signals that come from outside held back, glibc's own included.
 pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    blocking(!RAISED_BY_CALLS, work)
+    blocking(!RAISED_BY_CALLS, || {
+        // ThreadSanitizer delays a signal handler until its next call into glibc, whatever the mask. Make such a call
+        // now, so that the handler does not run in the middle of the work.
+        let (from, mut to) = (0u8, 0u8);
+        // SAFETY: each has room for one byte.
+        unsafe { libc::memcpy(black_box(&raw mut to).cast(), (&raw const from).cast(), black_box(1)) };
+        work()
+    })
 }
 
 /// Runs `work` with all signals held back. It is for starting a child that shares our memory, where no handler may run.

@@ -19,9 +19,6 @@ pub fn on_own_stack<T>(work: impl FnOnce() -> T) -> Result<T> {
     let mut run: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
     // SAFETY: the stack is ours and aligned, `start` cannot unwind, and it preserves the register with the old stack.
     super::without_signals(|| unsafe {
-        // ThreadSanitizer delays a signal handler until its next call into glibc, whatever the mask. Make such a call
-        // now, so that the handler does not run on the new stack.
-        libc::memcpy(stack.at(GUARD), stack.at(GUARD + 1), core::hint::black_box(1));
         #[cfg(target_arch = "x86_64")]
         asm!("mov r12, rsp", "mov rsp, {}", "call {}", "mov rsp, r12",
             in(reg) stack.at(GUARD + SIZE), sym start, in("rdi") &raw mut run, out("r12") _, clobber_abi("C"));
