@@ -261,7 +261,15 @@ def test_another_threads_call_on_the_name_comes_before_or_after(box, start):
     ids=["write", "dup", "own open", "close and open", "fork", "open", "chmod", "link", "two renames"],
 )
 def test_a_call_may_come_before_any_system_call_of_a_move(box, by, code):
-    referee = Referee(box, "mmap", by, [code])
+    race_at_every_point(box, "mmap", by, code)
+
+
+def test_an_ftruncate_that_moves_its_file_does_not_also_size_the_next_file_with_that_number(box):
+    race_at_every_point(box, "ftruncate", "thread", "call('close', fd), reuse_number()")
+
+
+def race_at_every_point(box, start, by, code):
+    referee = Referee(box, start, by, [code])
     every_point = (referee.race(code, point) for point in itertools.count())
     rounds = list(itertools.takewhile(lambda result: result.was_held, every_point))
     assert any(result.waited and result.moved for result in rounds)

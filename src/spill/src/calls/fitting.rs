@@ -60,8 +60,9 @@ pub fn find_room_elsewhere(file: &ShmFile, need: Need) -> Placed {
 
 /// [`find_room`] for a size that stays sparse. If there is no room, this only warns and the call goes on: a hole takes
 /// no room yet, and may never be filled.
-pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<()> {
-    if let Placed::Stayed(refusal, fit) = find_room(file, need, set_size)? {
+pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) -> Result<Placed> {
+    let placed = find_room(file, need, set_size)?;
+    if let Placed::Stayed(refusal, fit) = placed {
         if file.is_in_dev_shm() {
             sparse::add(file, need.growth.end());
         }
@@ -69,7 +70,7 @@ pub fn find_room_for_holes(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Re
             no_room::could_not_move(file, need.growth.end(), refusal);
         }
     }
-    Ok(())
+    Ok(placed)
 }
 
 fn room_of(file: &ShmFile) -> Room {

@@ -46,10 +46,14 @@ fn truncate_if_in_shm(fd: Descriptor, end: u64, native: Native) -> Result<()> {
     // Make the native call only once. A second call could undo a size that another thread has set meanwhile.
     let is_set = Cell::new(false);
     let set_size = || if is_set.replace(true) { Ok(()) } else { pass(fd, native) };
-    if file.kind() != Kind::Ordinary && !file.facts.contains(Facts::MEMFD) {
-        fitting::find_room_for_holes(&file, Need { growth, call: SizingCall::SetsSize }, &set_size)?;
+    if file.kind() == Kind::Ordinary || file.facts.contains(Facts::MEMFD) {
+        return set_size();
     }
-    set_size()
+    match fitting::find_room_for_holes(&file, Need { growth, call: SizingCall::SetsSize }, &set_size)? {
+        // The move has set the size, and by now another thread may have given the number to another file.
+        Placed::Moved => Ok(()),
+        Placed::Stayed(..) => set_size(),
+    }
 }
 
 /// `fallocate`, and with a `mode` of 0, `posix_fallocate`.
