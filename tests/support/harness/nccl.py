@@ -58,10 +58,13 @@ def usable(shm: int) -> int:
 def assert_split(output: str, backing: str = "memfd", total: int = 16, shm: int = 64 * MIB) -> None:
     """Every segment is accounted for: some stayed, without taking the reserve, and the rest are on the backing.
 
-    How many stay is not fixed, since two ranks that race for the last room may both give it up.
+    How many stay is not fixed, since two ranks that race for the last room may both give it up. Such a segment
+    has a size by then, so it goes to a memfd and not to hugetlbfs.
     """
     found = places(output)
-    assert set(found) == {"native", backing} and found.total() == total, output
+    latecomers = {"memfd"} if backing == "hugetlbfs" and found["memfd"] < found[backing] else set()
+    assert set(found) - latecomers == {"native", backing}, output
+    assert found.total() == total, output
     assert found["native"] * SEGMENT <= usable(shm), output
 
 
