@@ -108,7 +108,9 @@ int main(int argc, char **argv) {
         TRAPPED(fsetxattr, fd, fsetxattr(fd, "user.a", "1", 1, 0))
         TRAPPED(truncate, ANY, truncate(PATH, 1))
         TRAPPED(ftruncate, fd, ftruncate(fd, 1))
-        TRAPPED(ftruncate, fd, ftruncate(fd, LARGE))
+        TRAPPED(ftruncate, fd, ftruncate(fd, 16 * MIB))
+        /* A move gives the size to the new file, through a descriptor of its own. */
+        TRAPPED(ftruncate, ANY, ftruncate(fd, LARGE))
         TRAPPED(fallocate, fd, fallocate(fd, 0, 0, 4 * MIB))
         TRAPPED(fallocate, fd, fallocate(fd, 0, 0, LARGE))
         TRAPPED(fallocate, fd, posix_fallocate(fd, 0, LARGE))
