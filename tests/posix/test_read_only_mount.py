@@ -143,11 +143,7 @@ def test_nothing_is_changed_through_it(box, backing, view, spelling, by):
 
 @pytest.mark.parametrize(
     "mounts, flags",
-    [
-        ("true", "O_RDONLY"),
-        (f"{READ_ONLY}; mount --bind /dev/shm /dev/shm; mount -o remount,bind,rw,nosuid,nodev,noexec /dev/shm", "O_RDONLY"),
-        (READ_ONLY, "O_RDWR"),
-    ],
+    [("true", "O_RDONLY"), (f"{READ_ONLY}; {READ_ONLY.replace(',ro,', ',rw,')}", "O_RDONLY"), (READ_ONLY, "O_RDWR")],
     ids=["no read-only mount", "one that is covered", "a descriptor that can be written"],
 )
 @pytest.mark.parametrize("where", ["native", "memfd", "tmpfs"])
