@@ -43,13 +43,13 @@ hooks! {
 
     fn [inotify_add_watch](watcher: c_int, path: Path, events: u32) -> c_int => |same, with| {
         let on_file = |path| with(watcher, path, events & !libc::IN_DONT_FOLLOW);
-        run(Reads, path_at(AT_FDCWD, path), events & libc::IN_DONT_FOLLOW == 0, &same, &on_file)
+        run(Reads, path_at(AT_FDCWD, path), events & libc::IN_DONT_FOLLOW == 0, same, on_file)
     };
 
     fn [getxattr](path: Path, key: Any, out: Any, size: usize) -> isize
-        => |_, with| following(Reads, path, &|path| with(path, key, out, size));
+        => |same, with| run(Reads, path_at(AT_FDCWD, path), true, same, |path| with(path, key, out, size));
     fn [lgetxattr](path: Path, key: Any, out: Any, size: usize) -> isize
-        => |same, _| on_link(Reads, path, &same, &|path| getxattr(path, key, out, size));
+        => |same, _| run(Reads, path_at(AT_FDCWD, path), false, same, |path| getxattr(path, key, out, size));
     fn [listxattr](path: Path, out: Any, size: usize) -> isize
         => |_, with| following(Reads, path, &|path| with(path, out, size));
     fn [llistxattr](path: Path, out: Any, size: usize) -> isize
@@ -72,22 +72,24 @@ trait Number: Returned + Default + TryFrom<isize> + TryInto<isize> {}
 impl Number for c_int {}
 impl Number for isize {}
 
-#[inline(never)]
+/// `ls -l` reads two attributes of each file, so those hooks call this directly. Where the processor forgets its
+/// predictions at each system call, every frame between the hook and the C library takes time.
+#[inline(always)]
 fn run<T: Number>(
     effect: Effect,
     given: PathAt,
     follows: bool,
-    native: &dyn Fn() -> T,
-    on_file: &dyn Fn(Path) -> T,
+    native: impl Fn() -> T,
+    on_file: impl Fn(Path) -> T,
 ) -> T {
     let widen = |result: T| check(result).map(|value| value.try_into().unwrap_or(0));
+    let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
+    let concerns_us = match effect {
+        Reads => path_filter::may_lead_to_shm(given),
+        _ => concerns::file_change(given, follows),
+    };
+    let engine = |native: &dyn Fn() -> _| PathCall { effect, given, follows, native, on_file }.run();
     answer(|| {
-        let on_file = &|path: &CStr| widen(on_file(path.as_ptr()));
-        let concerns_us = match effect {
-            Reads => path_filter::may_lead_to_shm(given),
-            _ => concerns::file_change(given, follows),
-        };
-        let engine = |native: &dyn Fn() -> _| PathCall { effect, given, follows, native, on_file }.run();
         let result = filtered(concerns_us, |errno| concerns::failure(given, errno), || widen(native()), engine);
         result.map(|value| T::try_from(value).unwrap_or_default())
     })
@@ -96,7 +98,7 @@ fn run<T: Number>(
 #[inline(never)]
 unsafe fn following<T: Number>(effect: Effect, path: Path, next: &dyn Fn(Path) -> T) -> T {
     // SAFETY: the caller passed a path.
-    run(effect, unsafe { path_at(AT_FDCWD, path) }, true, &|| next(path), next)
+    run(effect, unsafe { path_at(AT_FDCWD, path) }, true, || next(path), next)
 }
 
 #[inline(never)]
@@ -109,5 +111,5 @@ unsafe fn on_link<T: Number>(effect: Effect, path: Path, native: &dyn Fn() -> T,
 unsafe fn relative(effect: Effect, at: c_int, path: Path, flags: c_int, next: &dyn Fn(Path, c_int) -> c_int) -> c_int {
     let on_file = |path| next(path, flags & !AT_SYMLINK_NOFOLLOW);
     // SAFETY: the caller passed a path, or null.
-    run(effect, unsafe { path_at(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, &|| next(path, flags), &on_file)
+    run(effect, unsafe { path_at(at, path) }, flags & AT_SYMLINK_NOFOLLOW == 0, || next(path, flags), on_file)
 }
