@@ -83,7 +83,7 @@ pub struct Opened {
 /// What is known of one descriptor.
 #[derive(Default)]
 pub struct Record {
-    /// Every call on the descriptor passes this gate, which a move of its file shuts.
+    /// Calls on the descriptor pass this gate, which a move of its file shuts.
     pub gate: Gate<6>,
     file: AtomicU64,
     opened_at: AtomicU64,
@@ -184,10 +184,16 @@ pub fn all_of(file: &Stat) -> impl Iterator<Item = (Descriptor, &'static Record)
 /// Makes a call on a descriptor, wholly before or wholly after any move of its file.
 #[inline]
 pub fn pass<T>(fd: Descriptor, call: impl FnOnce() -> T) -> T {
-    match get(fd) {
+    match gate_of(fd) {
         None => call(),
-        Some(record) => record.gate.pass(call),
+        Some(gate) => gate.pass(call),
     }
+}
+
+/// A memfd never moves again, so calls on it need no gate. Passing one costs a system call.
+#[inline(never)]
+fn gate_of(fd: Descriptor) -> Option<&'static Gate<6>> {
+    RECORDS.get(fd).filter(|record| !record.facts().contains(Facts::MEMFD)).map(|record| &record.gate)
 }
 
 /// Makes a call that takes or ends a lock. Such a call may wait for hours and be left by `longjmp`, so it passes no
