@@ -1,4 +1,4 @@
-"""PyTorch's DataLoader. Importing PyTorch takes seconds, so each contender's process serves all rounds."""
+"""PyTorch's DataLoader. Importing PyTorch takes seconds, so each contender's process serves several turns."""
 
 import os
 import site
@@ -16,13 +16,13 @@ PINNING = Contender("pinning alone", "16g", {"PINNING_ALONE": 1})
 
 
 def _batch_times(
-    box: Box, field: list[Contender], turns: int, script: str, *arguments: object
+    box: Box, field: list[Contender], turns: int, script: str, *arguments: object, rounds: int = 1
 ) -> dict[str, list[float]]:
     # The sandbox passes no variable on, and the machine's own PyTorch may need these.
     paths = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONPATH") if name in os.environ}
     paths["PYTHONUSERBASE"] = site.getuserbase()
     field = [replace(contender, env={**paths, **contender.env}) for contender in field]
-    return relay(box, field, [python_with_torch(), HERE / script, *arguments], 1, turns)["batch"]
+    return relay(box, field, [python_with_torch(), HERE / script, *arguments], rounds, turns)["batch"]
 
 
 def loader(box: Box, rounds: int) -> None:
@@ -30,11 +30,14 @@ def loader(box: Box, rounds: int) -> None:
 
 
 def small_loader(box: Box, rounds: int) -> None:
-    """A loader overflows if the job keeps batches that take more than /dev/shm has."""
+    """A loader overflows if the job keeps batches that take more than /dev/shm has.
+
+    Each round has new processes, since two of the same build can differ by more than the builds do.
+    """
     field = [each for each in at_both_sizes() if each.shm == "64m" or not each.env]
     for title, size, count in ("1 MiB", MIB, 150), ("4 KiB", 4096, 300):
         for room, kept in ("fits", 0), ("overflows", 70):
-            times = _batch_times(box, field, 3 * rounds, "loader.py", size, count, kept)
+            times = _batch_times(box, field, 3, "loader.py", size, count, kept, rounds=rounds)
             table(f"A DataLoader batch of {title}, in a job that {room}", times)
             ratios = (old / new for old, new in zip(times[f"{RELEASE}, 64 MB"], times["shmspill, 64 MB"], strict=True))
             print(f"  Against {RELEASE}, paired: {statistics.median(ratios):.3f}x")
