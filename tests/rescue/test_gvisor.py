@@ -59,6 +59,11 @@ def test_python_shared_memory(box, gvisor):
     both_ways(box, gvisor, *hand_over(""))
 
 
+def test_a_segment_that_has_a_size_moves_with_its_bytes(box, gvisor):
+    """A rank that loses the race for the last room has a size too, but no test can make it lose."""
+    both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "written_then_allocated")
+
+
 def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
     done = gvisor.run(box, *hand_over("frames"), env=PRELOAD)
     assert done.returncode != 0 and re.search(NO_ROOM, done.stdout), done.stdout

@@ -1,4 +1,4 @@
-"""usage: in_gvisor.py CASE     What gVisor's answers about other processes could get wrong. Run as root."""
+"""usage: in_gvisor.py CASE     What the library could get wrong on gVisor's answers. Run as root."""
 
 import contextlib
 import ctypes
@@ -113,6 +113,18 @@ def killed_keeper():
     wait_until(lambda: not keepers())
     make("psm_a")
     check("psm_a")
+
+
+def like_intel_mpi():
+    return ctypes.CDLL(None).mkstemp(ctypes.create_string_buffer(b"/dev/shm/Intel_MPI_XXXXXX"))
+
+
+def written_then_allocated():
+    """Copying this much takes longer than a tick of the clock, so it changes the file's access time."""
+    fd, content = like_intel_mpi(), os.urandom(30 << 20)
+    os.write(fd, content)
+    os.posix_fallocate(fd, 0, 70 << 20)
+    assert os.pread(fd, len(content), 0) == content
 
 
 globals()[sys.argv[1]]()

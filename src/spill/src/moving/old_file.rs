@@ -1,5 +1,6 @@
 //! The file that is to move: its name, and whether anything about it would be lost.
 
+use super::proof::Proof;
 use super::refusal::Refusal;
 use crate::Errno;
 use crate::format::{Spilled, Target, Usage};
@@ -81,9 +82,10 @@ impl OldFile {
     }
 
     /// Whether its size, times, owner, mode and attributes are still what they were.
-    pub fn is_unchanged(&self) -> bool {
+    pub fn is_unchanged(&self, proof: &Proof) -> bool {
         let shown = |it: &Stat| {
-            let times = (it.st_atime, it.st_atime_nsec, it.st_mtime, it.st_mtime_nsec);
+            let access = proof.keeps_access_time().then_some((it.st_atime, it.st_atime_nsec));
+            let times = (access, it.st_mtime, it.st_mtime_nsec);
             (it.st_nlink, it.st_mode, it.st_uid, it.st_gid, it.st_size, it.st_blocks, times)
         };
         fs::fstat(self.fd).is_ok_and(|now| shown(&self.stat) == shown(&now)) && !has_attributes(self.fd)
