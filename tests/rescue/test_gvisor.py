@@ -64,6 +64,18 @@ def test_a_segment_that_has_a_size_moves_with_its_bytes(box, gvisor):
     both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "written_then_allocated")
 
 
+@pytest.mark.parametrize("how", ["sized_by_ftruncate", "sized_by_write"])
+class TestHolesThatGvisorHides:
+    @pytest.mark.parametrize("sizes", [[70], [40, 40], [25, 25, 25]])
+    def test_only_the_segment_that_does_not_fit_spills(self, box, gvisor, how, sizes):
+        output = both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", how, *sizes)
+        assert output == "1 spilled\nOK\n"
+
+    def test_segments_that_fit_together_stay(self, box, gvisor, how):
+        done = gvisor.run(box, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", how, 29, 29, env=PRELOAD)
+        assert done.stdout == "0 spilled\nOK\n"
+
+
 def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
     done = gvisor.run(box, *hand_over("frames"), env=PRELOAD)
     assert done.returncode != 0 and re.search(NO_ROOM, done.stdout), done.stdout

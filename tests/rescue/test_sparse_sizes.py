@@ -64,6 +64,17 @@ def test_the_holes_of_ordinary_files_in_subfolders_count_too(box):
     assert [place(peer, fd) for fd in (segment, *files)] == ["memfd"] + ["native"] * 5
 
 
+def test_the_holes_of_a_file_that_is_mounted_from_elsewhere_do_not_count(box):
+    with open(elsewhere := box.tmp / "sparse", "wb") as file:
+        file.truncate(50 * MIB)
+    (SHM / "mounted").touch()
+    box.ok("mount", "--bind", elsewhere, SHM / "mounted", privileged=True)
+    peer = box.peer()
+    segment = peer.make("frames", size=50 * MIB)
+    fill_all(peer, [segment])
+    assert place(peer, segment) == "native"
+
+
 @pytest.mark.parametrize("shm, size, guests", [(64, 40, 3), pytest.param(1024, 600, 2, marks=pytest.mark.full)])
 def test_guests_whose_memory_has_no_name(box, shm, size, guests):
     """As QEMU makes it: mkstemp, unlink, ftruncate and mmap. No guest can see the holes of another's."""

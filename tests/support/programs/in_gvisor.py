@@ -1,7 +1,8 @@
-"""usage: in_gvisor.py CASE     What the library could get wrong on gVisor's answers. Run as root."""
+"""usage: in_gvisor.py CASE [ARGUMENT...]     What the library could get wrong on gVisor's answers. Run as root."""
 
 import contextlib
 import ctypes
+import mmap
 import os
 import signal
 import socket
@@ -127,5 +128,30 @@ def written_then_allocated():
     assert os.pread(fd, len(content), 0) == content
 
 
-globals()[sys.argv[1]]()
+def fill(fd):
+    memory = mmap.mmap(fd, 0)
+    memory[:-1] = b"f" * (len(memory) - 1)
+
+
+def sized_by_ftruncate(number, size):
+    os.ftruncate(fd := shm_open(f"psm_{number}", os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600), size)
+    return fd
+
+
+def sized_by_write(_, size):
+    os.pwrite(fd := like_intel_mpi(), b"x", size - 1)
+    mmap.mmap(fd, 0)
+    return fd
+
+
+def sparse(how, *mebibytes):
+    """All get their size before any is filled. Prints how many have spilled."""
+    segments = [globals()[how](number, int(size) << 20) for number, size in enumerate(mebibytes)]
+    for fd in segments:
+        fill(fd)
+    assert all(os.pread(fd, 1, 1 << 20) == b"f" for fd in segments)
+    print(sum("memfd" in os.readlink(f"/proc/self/fd/{fd}") for fd in segments), "spilled")
+
+
+globals()[sys.argv[1]](*sys.argv[2:])
 print("OK")

@@ -44,7 +44,9 @@ pub fn find_room(file: &ShmFile, need: Need, set_size: &dyn Fn() -> Result<()>) 
         false => FitCheck { fit: if needed <= room.free { Fit::Yes } else { Fit::No }, is_close: false },
     };
     let placed = move_if_due(file, need, checked.fit, room);
-    if checked.is_close && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
+    // If a file that is being mapped seems to need nothing, only a count can find the holes that gVisor hides.
+    let must_count = checked.is_close || need.call == SizingCall::Maps && needed == 0 && file.is_in_dev_shm();
+    if must_count && placed != Placed::Moved && set_size().map(|()| file.kind() != Kind::Ordinary)? {
         // Setting the size may have allocated the last page.
         let needed = fs::fstat(file.fd).map_or(needed, |stat| need.growth.missing(&stat));
         let fit = sparse::recheck_fit(file, needed, room);

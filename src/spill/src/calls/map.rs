@@ -12,6 +12,7 @@ use crate::shm::descriptors::{self, Facts, pass};
 use crate::sys::text::{Text, text};
 use crate::sys::{self, Aligned, Descriptor, HUGE_PAGE};
 use core::ops::RangeInclusive;
+use rustix::fd::AsFd;
 use rustix::fs::CWD;
 use rustix::mm::{MapFlags, ProtFlags};
 
@@ -70,7 +71,10 @@ fn is_to_fill(facts: Facts, usage: Usage) -> bool {
 #[inline(never)]
 fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
     let Some(file) = fitting::examine(fd) else { return };
-    if may_not_fit && sys::holes(&file.stat) > 0 && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {
+    // Such a program gives its segment a size by a write at the end, so this is the first check of it.
+    let is_sized_by_write = file.usage.contains(Usage::MAPPED_FIRST) && file.facts.contains(Facts::CREATED);
+    let may_have_holes = sys::holes(&file.stat) > 0 || is_sized_by_write && sys::hides_holes(fd.as_fd());
+    if may_not_fit && may_have_holes && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {
         // Of an ordinary file, the program may mean to use only the part that it maps.
         let (size, offset) = (file.stat.st_size as u64, mapping.offset as u64);
         let growth = match file.kind() {

@@ -33,6 +33,11 @@ impl Room {
         (self.total / 16).min(16 << 20)
     }
 
+    /// The space in use.
+    pub fn used(self) -> u64 {
+        self.total.saturating_sub(self.free)
+    }
+
     /// The free space less the reserve.
     pub fn usable(self) -> u64 {
         self.free.saturating_sub(self.reserve())

@@ -11,6 +11,7 @@ use super::room;
 use crate::policy::room::{Fit, Room};
 use crate::sys;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use rustix::fd::AsFd;
 use rustix::fs::{self, FileType, Stat};
 
 /// A routine count stops after this many entries that have no holes, so its cost has a bound.
@@ -52,8 +53,12 @@ pub fn recheck_fit(file: &ShmFile, needed: u64, room: Room) -> Fit {
 fn count_with_room(file: &ShmFile, needed: u64, mut before: Room, limit: u64) -> Count {
     let mut counts = 0;
     loop {
-        let mut count = count(&file.stat, before, limit);
+        let (mut count, allocated) = count(&file.stat, before, limit);
         count.room = fs::fstatfs(file.fd).map_or(before, |space| room::of(&space));
+        if allocated > count.room.used() && sys::hides_holes(file.fd.as_fd()) {
+            // What the files claim beyond the space in use must be holes.
+            count.bytes = count.bytes.saturating_add(allocated - count.room.used());
+        }
         counts += 1;
         let total = count.bytes.saturating_add(needed);
         if before.fit(total) == count.room.fit(total) || counts == MAX_COUNTS {
@@ -124,14 +129,20 @@ impl Estimate {
     }
 }
 
+/// Also returns how many bytes the files that it has visited claim to have allocated, `own` included.
 #[inline(never)]
-fn count(own: &Stat, room: Room, limit: u64) -> Count {
-    // A file that could never fit will not be filled, so it takes nothing from the others.
-    let holes_of =
-        |file: &Stat| if sys::is_same_file(file, own) || file.st_size as u64 > room.total { 0 } else { holes(file) };
-    let mut count = Count { bytes: 0, dense: 0, room };
+fn count(own: &Stat, room: Room, limit: u64) -> (Count, u64) {
+    // A file that could never fit will not be filled, so it takes nothing from the others. Neither does one that is
+    // mounted here from elsewhere.
+    let matters =
+        |file: &Stat| file.st_dev == own.st_dev && (file.st_size as u64 <= room.total || file.st_ino == own.st_ino);
+    let holes_of = |file: &Stat| if matters(file) && !sys::is_same_file(file, own) { holes(file) } else { 0 };
+    let (mut count, mut allocated) = (Count { bytes: 0, dense: 0, room }, 0u64);
     any_in_shm(LEVELS, &mut |entry, kind| {
-        let bytes = if kind == FileType::RegularFile { entry.lstat().as_ref().map_or(0, holes_of) } else { 0 };
+        let file = (kind == FileType::RegularFile).then(|| entry.lstat().ok()).flatten().filter(matters);
+        let bytes = file.as_ref().map_or(0, holes_of);
+        // A file is visited once for each of its names.
+        allocated = allocated.saturating_add(file.map_or(0, |file| sys::allocated(&file) / sys::links(&file).max(1)));
         count.bytes = count.bytes.saturating_add(bytes);
         count.dense += u64::from(bytes == 0);
         count.dense >= limit
@@ -144,7 +155,7 @@ fn count(own: &Stat, room: Room, limit: u64) -> Count {
             None => record.remove(Facts::SPARSE),
         }
     }
-    count
+    (count, allocated)
 }
 
 #[cfg(test)]

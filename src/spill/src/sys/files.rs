@@ -3,7 +3,7 @@
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, FallocateFlags, Mode, OFlags, Stat};
+use rustix::fs::{self, FallocateFlags, Mode, OFlags, SeekFrom, Stat};
 
 /// Whether both describe one inode.
 pub fn is_same_file(one: &Stat, other: &Stat) -> bool {
@@ -23,6 +23,12 @@ pub fn allocated(file: &Stat) -> u64 {
 /// The bytes of a file's size that are not allocated.
 pub fn holes(file: &Stat) -> u64 {
     (file.st_size as u64).saturating_sub(allocated(file))
+}
+
+/// Whether the system reports a file's holes as allocated, as gVisor does. It also refuses to search a file for data.
+pub fn hides_holes(fd: BorrowedFd) -> bool {
+    // Linux finds no data this far out, and then leaves the file offset as it is.
+    fs::seek(fd, SeekFrom::Data(i64::MAX as u64)) == Err(Errno::INVAL)
 }
 
 /// `fallocate`, but never EINTR. tmpfs undoes the whole allocation if a signal arrives.
