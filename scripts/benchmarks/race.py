@@ -52,8 +52,14 @@ def at_both_sizes() -> list[Contender]:
 
 
 def in_order(field: list[Contender], turn: int) -> list[Contender]:
-    """Each turn starts with a different contender."""
-    return field[turn % len(field) :] + field[: turn % len(field)]
+    """Over many turns, each contender has each place, and follows each of the others, equally often.
+
+    A plain rotation would give each the same forerunner, and what that leaves in memory can change the next one's speed.
+    """
+    count = len(field)
+    steps = ((place + 1) // 2 if place % 2 else -place // 2 for place in range(count))
+    order = [field[(turn + step) % count] for step in steps]
+    return order[::-1] if count % 2 and turn // count % 2 else order
 
 
 def timings(output: str) -> list[tuple[str, float]]:
@@ -65,7 +71,7 @@ def running(box: Box, *command: object) -> Callable[[Env], str]:
 
 
 def race(box: Box, field: list[Contender], rounds: int, run: Callable[[Env], str]) -> Samples:
-    """Each round starts with a different contender, and each run has a new /dev/shm."""
+    """Each round has another order, and each run has a new /dev/shm."""
     samples: Samples = defaultdict(lambda: {contender.name: [] for contender in field})
     for turn in range(rounds):
         for contender in in_order(field, turn):
