@@ -10,6 +10,14 @@ from harness.gvisor import Gvisor
 from harness.rescue import assert_rescued, printed_settings
 
 NO_ROOM = "No space left on device|[Bb]us error"
+# Each way in which known programs create a segment and give it a sparse size: its name, and the call.
+SPARSE_SEGMENTS = [
+    "psm_ ftruncate",
+    "/dev/shm/plasmaXXXXXX ftruncate",
+    "/dev/shm/vader_segment.host.1. ftruncate",
+    "mpich_shar_tmp write",
+    "/dev/shm/Intel_MPI_XXXXXX write",
+]
 
 
 @pytest.fixture(scope="module")
@@ -64,16 +72,20 @@ def test_a_segment_that_has_a_size_moves_with_its_bytes(box, gvisor):
     both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "written_then_allocated")
 
 
-@pytest.mark.parametrize("how", ["sized_by_ftruncate", "sized_by_write"])
-class TestHolesThatGvisorHides:
-    @pytest.mark.parametrize("sizes", [[70], [40, 40], [25, 25, 25]])
-    def test_only_the_segment_that_does_not_fit_spills(self, box, gvisor, how, sizes):
-        output = both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", how, *sizes)
-        assert output == "1 spilled\nOK\n"
+def sparse(way, *mebibytes):
+    return sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", *way.split(), *mebibytes
 
-    def test_segments_that_fit_together_stay(self, box, gvisor, how):
-        done = gvisor.run(box, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", how, 29, 29, env=PRELOAD)
-        assert done.stdout == "0 spilled\nOK\n"
+
+@pytest.mark.parametrize("way", SPARSE_SEGMENTS)
+@pytest.mark.parametrize("sizes", [[70], [25, 25, 25]], ids=["one", "three"])
+def test_of_sparse_segments_only_the_one_that_does_not_fit_spills(box, gvisor, way, sizes):
+    """gVisor reports a file's holes as allocated."""
+    assert both_ways(box, gvisor, *sparse(way, *sizes)) == "1 spilled\nOK\n"
+
+
+@pytest.mark.parametrize("way", SPARSE_SEGMENTS)
+def test_sparse_segments_that_fit_together_stay(box, gvisor, way):
+    assert gvisor.run(box, *sparse(way, 29, 29), env=PRELOAD).stdout == "0 spilled\nOK\n"
 
 
 def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):

@@ -116,40 +116,36 @@ def killed_keeper():
     check("psm_a")
 
 
-def like_intel_mpi():
-    return ctypes.CDLL(None).mkstemp(ctypes.create_string_buffer(b"/dev/shm/Intel_MPI_XXXXXX"))
+def create(name, number=0):
+    """Makes a name as its program does: by mkstemp if it ends in XXXXXX, by open if it is a path, else by shm_open."""
+    if name.endswith("XXXXXX"):
+        return ctypes.CDLL(None).mkstemp(ctypes.create_string_buffer(name.encode()))
+    if name.startswith("/"):
+        return os.open(f"{name}{number}", os.O_CREAT | os.O_RDWR, 0o600)
+    return shm_open(f"{name}{number}", os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
 
 
 def written_then_allocated():
     """Copying this much takes longer than a tick of the clock, so it changes the file's access time."""
-    fd, content = like_intel_mpi(), os.urandom(30 << 20)
+    fd, content = create("/dev/shm/Intel_MPI_XXXXXX"), os.urandom(30 << 20)
     os.write(fd, content)
     os.posix_fallocate(fd, 0, 70 << 20)
     assert os.pread(fd, len(content), 0) == content
 
 
-def fill(fd):
-    memory = mmap.mmap(fd, 0)
-    memory[:-1] = b"f" * (len(memory) - 1)
-
-
-def sized_by_ftruncate(number, size):
-    os.ftruncate(fd := shm_open(f"psm_{number}", os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600), size)
-    return fd
-
-
-def sized_by_write(_, size):
-    os.pwrite(fd := like_intel_mpi(), b"x", size - 1)
-    mmap.mmap(fd, 0)
-    return fd
-
-
-def sparse(how, *mebibytes):
-    """All get their size before any is filled. Prints how many have spilled."""
-    segments = [globals()[how](number, int(size) << 20) for number, size in enumerate(mebibytes)]
-    for fd in segments:
-        fill(fd)
-    assert all(os.pread(fd, 1, 1 << 20) == b"f" for fd in segments)
+def sparse(name, sized_by, *mebibytes):
+    """All segments are sized and mapped before any is filled. Prints how many have spilled."""
+    segments = {}
+    for number, size in enumerate(int(each) << 20 for each in mebibytes):
+        fd = create(name, number)
+        if sized_by == "write":
+            os.pwrite(fd, b"x", size - 1)
+        else:
+            os.ftruncate(fd, size)
+        segments[fd] = mmap.mmap(fd, size)
+    for fd, memory in segments.items():
+        memory[:-1] = b"f" * (len(memory) - 1)
+        assert os.pread(fd, 2, len(memory) - 2) == (b"fx" if sized_by == "write" else b"f\0")
     print(sum("memfd" in os.readlink(f"/proc/self/fd/{fd}") for fd in segments), "spilled")
 
 
