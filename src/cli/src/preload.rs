@@ -20,7 +20,7 @@ pub struct Preload {
     /// The entries that name our library, but that the loader refused.
     pub unloadable: Vec<OsString>,
     /// The copy of our library that `/etc/ld.so.preload` gives to every process, if it loaded.
-    listed: Option<OsString>,
+    enabled: Option<OsString>,
 }
 
 impl Preload {
@@ -31,18 +31,18 @@ impl Preload {
         let entries = entries.map(|entry| OsStr::from_bytes(entry).to_owned());
         let (unloadable, working) = entries.partition(|entry| has_our_name(entry) && !is_loaded(entry));
         let list = fs::read(LIST).unwrap_or_default();
-        let listed = preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| is_ours(entry));
-        Self { working, unloadable, listed: listed.map(OsStr::to_owned) }
+        let enabled = preload_list::entries(&list).map(OsStr::from_bytes).find(|entry| is_ours(entry));
+        Self { working, unloadable, enabled: enabled.map(OsStr::to_owned) }
     }
 
     /// Whether this process has the library, and so its children will.
     pub fn has_library(&self) -> bool {
-        self.is_in_variable() || self.listed.is_some()
+        self.is_in_variable() || self.enabled.is_some()
     }
 
     /// The copy that `/etc/ld.so.preload` gives to every program here, as it does after `shmspill enable`.
     pub fn enabled_copy(&self) -> Option<&OsStr> {
-        self.listed.as_deref()
+        self.enabled.as_deref()
     }
 
     fn is_in_variable(&self) -> bool {
@@ -56,7 +56,7 @@ impl Preload {
             self.working.iter().map(|entry| made_absolute(entry).unwrap_or(entry.clone())).collect();
         if !self.is_in_variable() {
             // The loader takes a file once, however often it is named.
-            entries.push(self.listed.clone().map_or_else(|| find().map(OsString::from), Ok)?);
+            entries.push(self.enabled.clone().map_or_else(|| find().map(OsString::from), Ok)?);
         }
         Ok(entries.join(OsStr::new(":")))
     }

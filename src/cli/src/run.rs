@@ -1,6 +1,6 @@
 //! `shmspill run`.
 
-use crate::mistakes::{self, Finding};
+use crate::mistakes::{self, SettingProblem};
 use crate::output::shown;
 use crate::preload::Preload;
 use crate::{binary, library};
@@ -91,7 +91,7 @@ pub fn run(Arguments { options, command }: Arguments) -> Result<ExitCode> {
     for entry in &preload.unloadable {
         eprintln!("shmspill: LD_PRELOAD has {}, which cannot be loaded; using {}", shown(entry), shown(&value));
     }
-    for Finding { message, remedy, .. } in mistakes::in_environment(&options.0) {
+    for SettingProblem { message, remedy, .. } in mistakes::in_environment(&options.0) {
         eprintln!("shmspill: {message}; {remedy}");
     }
     if let Some(program) = find_program(&command[0]).map(binary::interpreter_or_itself) {

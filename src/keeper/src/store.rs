@@ -151,8 +151,8 @@ impl Store {
         anchor(id).unstage();
         refresh_mtimes(self.dir);
         let anchor = self.home_anchor(id);
-        let watch = self.watcher.as_ref().filter(|watcher| watcher.share > 0).and_then(|watcher| {
-            for old in self.table.make_way(watcher.share, |reference| allocated(reference) >= LARGE) {
+        let watch = self.watcher.as_ref().filter(|watcher| watcher.max_watches > 0).and_then(|watcher| {
+            for old in self.table.make_way(watcher.max_watches, |reference| allocated(reference) >= LARGE) {
                 watcher.unwatch(old);
             }
             watcher.watch(&anchor).ok()

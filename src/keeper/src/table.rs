@@ -68,12 +68,12 @@ impl<Fd> SegmentTable<Fd> {
         }
     }
 
-    /// If all `share` watches are in use, takes half or more of them from their segments, and returns those for the
+    /// If `max_watches` are in use, takes half or more of them from their segments, and returns those for the
     /// caller to remove. Only segments that are `is_large` keep their watches.
-    pub(crate) fn make_way(&mut self, share: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
+    pub(crate) fn make_way(&mut self, max_watches: usize, is_large: impl Fn(&Fd) -> bool) -> Vec<i32> {
         let (mut freed, mut kept) = (Vec::new(), 0);
-        for (watch, id) in if self.watches.len() < share { BTreeMap::new() } else { self.watches.clone() } {
-            if kept < share / 2 && self.get(id).is_some_and(&is_large) {
+        for (watch, id) in if self.watches.len() < max_watches { BTreeMap::new() } else { self.watches.clone() } {
+            if kept < max_watches / 2 && self.get(id).is_some_and(&is_large) {
                 kept += 1;
             } else {
                 self.set_watch(id, None);

@@ -15,7 +15,7 @@ use spill::{Errno, Result, sys};
 const WATCH: WatchFlags = WatchFlags::ATTRIB.union(WatchFlags::DONT_FOLLOW);
 
 /// Watches are counted for each user over the whole host, so a keeper takes only this fraction of the limit.
-const SHARE: usize = 16;
+const FRACTION_OF_LIMIT: usize = 16;
 const MAX_WATCHES: usize = 16_384;
 
 /// What inotify has noticed.
@@ -33,7 +33,7 @@ pub(crate) struct Watcher {
     inotify: OwnedFd,
     socket_watch: i32,
     /// How many anchors it may watch.
-    pub share: usize,
+    pub max_watches: usize,
 }
 
 impl Watcher {
@@ -41,11 +41,13 @@ impl Watcher {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let socket_watch = inotify::add_watch(&inotify, SOCKET, WATCH)?;
         events.listen(&inotify, Source::Inotify)?;
-        let mut share = MAX_WATCHES;
+        let mut max_watches = MAX_WATCHES;
         for limit in [c"/proc/sys/fs/inotify/max_user_watches", c"/proc/sys/user/max_inotify_watches"] {
-            let _ = sys::lines(limit, &mut |line| share = share.min(number(line, 10).unwrap_or(usize::MAX) / SHARE));
+            let _ = sys::lines(limit, &mut |line| {
+                max_watches = max_watches.min(number(line, 10).unwrap_or(usize::MAX) / FRACTION_OF_LIMIT)
+            });
         }
-        Ok(Self { inotify, socket_watch, share })
+        Ok(Self { inotify, socket_watch, max_watches })
     }
 
     pub(crate) fn watch(&self, anchor: &Anchor) -> Result<i32> {

@@ -4,7 +4,7 @@ use super::names::{self, NameHealth};
 use super::report::{Level, Report};
 use super::room::{self, Fullness};
 use super::{nccl, trial};
-use crate::mistakes::{self, Finding};
+use crate::mistakes::{self, SettingProblem};
 use crate::output::{io_error, shown};
 use crate::preload::{BYPASS, Preload};
 use crate::preload_list::LIST;
@@ -154,7 +154,7 @@ fn check_settings(report: &mut Report) {
         format!("{}={value}", variable.name().trim_start_matches("SHMSPILL_"))
     };
     report.ok("settings", format!("settings: {}", VARIABLES.iter().map(effective_value).collect::<Vec<_>>().join(" ")));
-    for Finding { check, message, remedy } in mistakes::in_environment(&[]) {
+    for SettingProblem { check, message, remedy } in mistakes::in_environment(&[]) {
         report.add(Level::Warning, check, message, remedy);
     }
     if settings().mode == Switch::Off {

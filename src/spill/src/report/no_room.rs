@@ -69,9 +69,9 @@ fn no_memory(size: u64) {
 }
 
 #[inline(never)]
-fn explain(file: &ShmFile, event: Occasion, needed: u64) {
+fn explain(file: &ShmFile, occasion: Occasion, needed: u64) {
     static SAID: Once = Once::new();
-    let which = match event {
+    let which = match occasion {
         Occasion::Failed => 0,
         Occasion::Mapped(_) => 1,
         Occasion::Refused(..) => 2,
@@ -85,9 +85,9 @@ fn explain(file: &ShmFile, event: Occasion, needed: u64) {
             let path = KernelPath::read(file.fd.as_fd(), &file.stat);
             match path.as_ref().and_then(|path| path.locate(&file.stat)) {
                 Some(name) => {
-                    name.with_inner_path(|path| Warning { file, event, needed, room, name: &name, path }.say())
+                    name.with_inner_path(|path| Warning { file, occasion, needed, room, name: &name, path }.say())
                 }
-                None => Warning { file, event, needed, room, name: &"a file", path: b"" }.say(),
+                None => Warning { file, occasion, needed, room, name: &"a file", path: b"" }.say(),
             }
         });
     }
@@ -96,7 +96,7 @@ fn explain(file: &ShmFile, event: Occasion, needed: u64) {
 /// All that the line depends on.
 struct Warning<'a> {
     file: &'a ShmFile,
-    event: Occasion,
+    occasion: Occasion,
     needed: u64,
     room: Room,
     name: &'a dyn Display,
@@ -108,7 +108,7 @@ struct Warning<'a> {
 impl Display for Warning<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let name = self.name;
-        match self.event {
+        match self.occasion {
             Occasion::Failed => write!(f, "/dev/shm has no room for {name}"),
             Occasion::Mapped(size) => {
                 write!(
@@ -143,13 +143,13 @@ impl Warning<'_> {
         }
         let remedy =
             Remedy::spill(settings, if would_spill_as_made { Made::OnLargeShm } else { self.made() }, self.room);
-        let no_memfd = match self.event {
+        let no_memfd = match self.occasion {
             Occasion::Refused(_, Refusal::NoBacking(obstacle)) => Obstacle::of_system().or(Some(obstacle)),
             _ => Obstacle::of_system().filter(|_| settings.folders.items().next().is_none()),
         };
         let is_always_small = !Room { free: self.room.total, ..self.room }.is_large_enough(settings);
         let preload = "Preload the whole container, and set";
-        match (self.event, no_memfd) {
+        match (self.occasion, no_memfd) {
             (_, Some(obstacle)) if obstacle.spares_folders() => {
                 warning!("{self}: {obstacle}. If there is a second tmpfs, put it in SHMSPILL_DIR and set {remedy}")
             }
