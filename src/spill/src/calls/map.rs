@@ -71,7 +71,7 @@ fn is_to_fill(facts: Facts, usage: Usage) -> bool {
 #[inline(never)]
 fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
     let Some(file) = fitting::examine(fd) else { return };
-    // Such a program gives its segment a size by a write at the end, so this is the first check of it.
+    // MPICH and Intel MPI give a segment its size by a write at the end, so no earlier call has checked that it fits.
     let is_sized_by_write = file.usage.contains(Usage::MAPPED_FIRST) && file.facts.contains(Facts::CREATED);
     let may_have_holes = sys::holes(&file.stat) > 0 || is_sized_by_write && sys::hides_holes(fd.as_fd());
     if may_not_fit && may_have_holes && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {

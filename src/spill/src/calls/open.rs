@@ -91,7 +91,8 @@ fn open_elsewhere(given: PathAt, flags: OFlags, mode: Mode, native: Native) -> O
     examine_result(given, flags, mode, native(flags), at)
 }
 
-/// Finishes an open that the hook has already made natively, at `at`, and whose `result` may concern `/dev/shm`.
+/// Finishes an open that the hook has already made natively, and whose `result` may concern `/dev/shm`. `at` is the
+/// sequence number from just before that call.
 #[inline(never)]
 pub fn after_native(
     (given, flags, mode): (PathAt, OFlags, Mode),

@@ -26,7 +26,8 @@ pub trait Stream: Sized {
     fn close(self);
 }
 
-/// `fopen`. If the hook has made the native call already, `tried` has the time when that began, and its result.
+/// `fopen`. If the hook has made the native call already, `tried` has the sequence number from just before it, and its
+/// result.
 #[inline(never)]
 pub fn fopen<S: Stream>(
     (given, mode, flags): (PathAt, &CStr, OFlags),

@@ -56,7 +56,8 @@ pub fn mkstemp(
     Ok(fd)
 }
 
-/// Records a file that glibc made after `at`, if it is in `/dev/shm` although its path did not show that.
+/// Records a file that glibc has made, if it is in `/dev/shm` although its path did not show that. `at` is the sequence
+/// number from just before that call.
 #[inline(never)]
 pub fn after_native(given: PathAt, fd: Descriptor, at: SequenceNumber) {
     if let Some(examined) = opened_file::examine(fd.as_fd()) {
