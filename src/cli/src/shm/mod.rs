@@ -23,7 +23,7 @@ pub struct Shm {
 /// Fails if no name can be made in `/dev/shm`.
 pub fn examine_shm() -> spill::Result<Shm> {
     let room = spill::shm::room::in_shm()?;
-    Ok(Shm { total: (room.total != u64::MAX).then_some(room.total), used: room.total.saturating_sub(room.free) })
+    Ok(Shm { total: (room.total != u64::MAX).then_some(room.total), used: room.used() })
 }
 
 /// Whether a known program gives this name to `shm_open`.

@@ -16,7 +16,7 @@ const LEVELS: u32 = 8;
 /// space in use, less the files that have other names.
 #[inline(never)]
 pub fn taken_by_known_segments(room: Room) -> u64 {
-    let mut taken = room.total.saturating_sub(room.free);
+    let mut taken = room.used();
     shm::any_in_shm(LEVELS, &mut |entry, kind| {
         if kind == FileType::RegularFile && (entry.depth() > 0 || !families::has_name(entry.split().1)) {
             taken = taken.saturating_sub(entry.lstat().map_or(0, |file| sys::allocated(&file)));
