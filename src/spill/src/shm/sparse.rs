@@ -53,12 +53,7 @@ pub fn recheck_fit(file: &ShmFile, needed: u64, room: Room) -> Fit {
 fn count_with_room(file: &ShmFile, needed: u64, mut before: Room, limit: u64) -> Count {
     let mut counts = 0;
     loop {
-        let (mut count, allocated) = count(&file.stat, before, limit);
-        count.room = fs::fstatfs(file.fd).map_or(before, |space| room::of(&space));
-        if allocated > count.room.used() && sys::hides_holes(file.fd.as_fd()) {
-            // What the files claim beyond the space in use must be holes.
-            count.bytes = count.bytes.saturating_add(allocated - count.room.used());
-        }
+        let count = count(file, before, limit);
         counts += 1;
         let total = count.bytes.saturating_add(needed);
         if before.fit(total) == count.room.fit(total) || counts == MAX_COUNTS {
@@ -129,14 +124,13 @@ impl Estimate {
     }
 }
 
-/// Also returns how many bytes the files that it has visited claim to have allocated, `own` included.
 #[inline(never)]
-fn count(own: &Stat, room: Room, limit: u64) -> (Count, u64) {
+fn count(own: &ShmFile, room: Room, limit: u64) -> Count {
+    let is_own = |file: &Stat| sys::is_same_file(file, &own.stat);
     // A file that could never fit will not be filled, so it takes nothing from the others. Neither does one that is
     // mounted here from elsewhere.
-    let matters =
-        |file: &Stat| file.st_dev == own.st_dev && (file.st_size as u64 <= room.total || file.st_ino == own.st_ino);
-    let holes_of = |file: &Stat| if matters(file) && !sys::is_same_file(file, own) { holes(file) } else { 0 };
+    let matters = |file: &Stat| is_own(file) || file.st_dev == own.stat.st_dev && file.st_size as u64 <= room.total;
+    let holes_of = |file: &Stat| if matters(file) && !is_own(file) { holes(file) } else { 0 };
     let (mut count, mut allocated) = (Count { bytes: 0, dense: 0, room }, 0u64);
     any_in_shm(LEVELS, &mut |entry, kind| {
         let file = (kind == FileType::RegularFile).then(|| entry.lstat().ok()).flatten().filter(matters);
@@ -155,7 +149,12 @@ fn count(own: &Stat, room: Room, limit: u64) -> (Count, u64) {
             None => record.remove(Facts::SPARSE),
         }
     }
-    (count, allocated)
+    count.room = fs::fstatfs(own.fd).map_or(room, |space| room::of(&space));
+    if allocated > count.room.used() && sys::hides_holes(own.fd.as_fd()) {
+        // What the files claim beyond the space in use, `own` among them, must be holes.
+        count.bytes = count.bytes.saturating_add(allocated - count.room.used());
+    }
+    count
 }
 
 #[cfg(test)]
