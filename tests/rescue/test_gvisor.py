@@ -10,6 +10,7 @@ from harness.gvisor import Gvisor
 from harness.rescue import assert_rescued, printed_settings
 
 NO_ROOM = "No space left on device|[Bb]us error"
+RUN_CASE = sys.executable, "-S", PROGRAMS / "in_gvisor.py"
 # Each way in which known programs create a segment and give it a sparse size: its name, and the call.
 SPARSE_SEGMENTS = [
     "psm_ ftruncate",
@@ -69,11 +70,11 @@ def test_python_shared_memory(box, gvisor):
 
 def test_a_segment_that_has_a_size_moves_with_its_bytes(box, gvisor):
     """A rank that loses the race for the last room has a size too, but no test can make it lose."""
-    both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", "written_then_allocated")
+    both_ways(box, gvisor, *RUN_CASE, "written_then_allocated")
 
 
 def sparse(way, *mebibytes):
-    return sys.executable, "-S", PROGRAMS / "in_gvisor.py", "sparse", *way.split(), *mebibytes
+    return *RUN_CASE, "sparse", *way.split(), *mebibytes
 
 
 @pytest.mark.parametrize("way", SPARSE_SEGMENTS)
@@ -98,4 +99,4 @@ def test_a_chosen_name_cannot_move_and_gets_a_setting_that_works(box, gvisor):
 @pytest.mark.parametrize("case", ["two_users", "one_keeper", "dead_rank", "full_queue", "killed_keeper"])
 def test_keepers_live_and_die_as_on_linux(box, gvisor, case):
     said = ["/dev/shm/psm_a is gone"] if case == "killed_keeper" else []
-    both_ways(box, gvisor, sys.executable, "-S", PROGRAMS / "in_gvisor.py", case, said=said)
+    both_ways(box, gvisor, *RUN_CASE, case, said=said)

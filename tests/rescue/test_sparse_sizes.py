@@ -5,7 +5,7 @@ import re
 from os import O_CREAT, O_EXCL, O_RDWR, O_TMPFILE
 
 import pytest
-from harness import LIBRARY, MIB, supplies
+from harness import LIBRARY, MIB, sandbox, supplies
 from harness.box import PRELOAD, SHM
 from harness.moves import place
 
@@ -68,7 +68,7 @@ def test_the_holes_of_a_file_that_is_mounted_from_elsewhere_do_not_count(box):
     with open(elsewhere := box.tmp / "sparse", "wb") as file:
         file.truncate(50 * MIB)
     (SHM / "mounted").touch()
-    box.ok("mount", "--bind", elsewhere, SHM / "mounted", privileged=True)
+    sandbox.mount(elsewhere, SHM / "mounted", flags=sandbox.BIND)
     peer = box.peer()
     segment = peer.make("frames", size=50 * MIB)
     fill_all(peer, [segment])

@@ -16,9 +16,18 @@ ALICE, BOB = 1001, 1002
 SHM = Path("/dev/shm")
 
 
+def create(name, ending=""):
+    """Makes a name as its program does: by mkstemp if it ends in XXXXXX, by open if it is a path, else by shm_open."""
+    if name.endswith("XXXXXX"):
+        return ctypes.CDLL(None).mkstemp(ctypes.create_string_buffer(name.encode()))
+    if name.startswith("/"):
+        return os.open(f"{name}{ending}", os.O_CREAT | os.O_RDWR, 0o600)
+    return shm_open(f"{name}{ending}", os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+
+
 def make(name):
     """A segment that is larger than /dev/shm, and holds its own name."""
-    fd = shm_open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    fd = create(name)
     os.posix_fallocate(fd, 0, 70 << 20)
     os.write(fd, name.encode())
     return fd
@@ -91,8 +100,7 @@ def one_keeper():
 
 
 def dead_rank():
-    template = ctypes.create_string_buffer(b"/dev/shm/nccl-XXXXXX")
-    in_child(0, lambda: os.posix_fallocate(ctypes.CDLL(None).mkstemp(template), 0, 70 << 20))
+    in_child(0, lambda: os.posix_fallocate(create("/dev/shm/nccl-XXXXXX"), 0, 70 << 20))
     wait_until(lambda: not any(SHM.glob("nccl-*")))
 
 
@@ -114,15 +122,6 @@ def killed_keeper():
     wait_until(lambda: not keepers())
     make("psm_a")
     check("psm_a")
-
-
-def create(name, number=0):
-    """Makes a name as its program does: by mkstemp if it ends in XXXXXX, by open if it is a path, else by shm_open."""
-    if name.endswith("XXXXXX"):
-        return ctypes.CDLL(None).mkstemp(ctypes.create_string_buffer(name.encode()))
-    if name.startswith("/"):
-        return os.open(f"{name}{number}", os.O_CREAT | os.O_RDWR, 0o600)
-    return shm_open(f"{name}{number}", os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
 
 
 def written_then_allocated():
