@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import struct
+import subprocess
 import sys
 import zipfile
 from os import O_APPEND, O_CREAT, O_EXCL, O_NONBLOCK, O_RDONLY, O_RDWR, O_TMPFILE, O_WRONLY, SEEK_CUR, SEEK_SET
@@ -11,7 +12,7 @@ from os import O_APPEND, O_CREAT, O_EXCL, O_NONBLOCK, O_RDONLY, O_RDWR, O_TMPFIL
 import pytest
 from harness import MIB, sandbox
 from harness.box import PRELOAD, SHM, warnings
-from harness.moves import TOO_LARGE, place
+from harness.moves import DURING_COPY, TOO_LARGE, held, place
 from harness.rescue import printed_settings
 from harness.system import refusing
 
@@ -248,7 +249,7 @@ def test_a_known_segment_that_has_spilled_can_grow_after_it_is_mapped(box, name,
 
 
 class TestWithoutLeases:
-    """gVisor has none. Only what the table vouches for can move there."""
+    """gVisor and Linux before 5.3 have none. Only what the table vouches for can move there."""
 
     def peer(self, box):
         no_leases = refusing(f"fcntl:{fcntl.F_SETLEASE}", errno.EINVAL)
@@ -273,6 +274,15 @@ class TestWithoutLeases:
         first.ftruncate(mine, TOO_LARGE)
         first.pwrite(mine, b"same", 0)
         assert second.pread(theirs, 4, 0) == b"same"
+
+    def test_an_access_time_that_is_set_during_the_copy_is_kept(self, box):
+        peer = self.peer(box)
+        fd, path = peer.mkstemp(f"{SHM}/Intel_MPI_XXXXXX")
+        peer.write(fd, b"head")
+        with held(peer, DURING_COPY, "ftruncate", fd, TOO_LARGE):
+            subprocess.run(["touch", "-a", "--date=@1000000000", path], check=True)
+        peer.answer()
+        assert place(peer, fd) == "memfd" and peer.fstat(fd).st_atime == 1_000_000_000
 
     @pytest.mark.parametrize("doubt", ["unknown name", "not exclusive", "written"])
     def test_any_other_file_stays(self, box, doubt):

@@ -73,7 +73,7 @@ fn prepare(fd: Descriptor, mapping: &mut MmapArguments, may_not_fit: bool) {
     let Some(file) = fitting::examine(fd) else { return };
     // MPICH and Intel MPI give a segment its size by a write at the end, so no earlier call has checked that it fits.
     let is_sized_by_write = file.usage.contains(Usage::MAPPED_FIRST) && file.facts.contains(Facts::CREATED);
-    let may_have_holes = || sys::holes(&file.stat) > 0 || is_sized_by_write && sys::hides_holes(fd.as_fd());
+    let may_have_holes = || sys::holes(&file.stat) > 0 || is_sized_by_write && sys::is_on_gvisor(fd.as_fd());
     if may_not_fit && may_have_holes() && !file.facts.contains(Facts::MEMFD) && sys::is_read_write(fd) {
         // Of an ordinary file, the program may mean to use only the part that it maps.
         let (size, offset) = (file.stat.st_size as u64, mapping.offset as u64);

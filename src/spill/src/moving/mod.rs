@@ -170,7 +170,7 @@ impl Move<'_> {
 /// Fails if the old file has changed, or if an opener is waiting for the lease. That opener may lack the library, and
 /// would then go on using the old file, so the move lets it in first.
 fn check_undisturbed(old: &OldFile, proof: &Proof) -> Result<(), Refusal> {
-    if old.is_unchanged(proof) && !proof.is_contested() { Ok(()) } else { Err(Refusal::Changed) }
+    if old.is_unchanged() && !proof.is_contested() { Ok(()) } else { Err(Refusal::Changed) }
 }
 
 /// Exchanges the name for a link to the new file, while no preloaded process changes that name.
@@ -181,7 +181,7 @@ fn publish(old: &OldFile, name: InShm, new: &NewFile, locks: &MoverLocks, proof:
     check_undisturbed(old, proof)?;
     let (entry, old_link) = old.entry_at(name).ok_or(Refusal::Changed)?;
     // A process without the library ignores the name's lock, so check that the exchange has replaced the expected file.
-    let is_expected = |taken: &_| sys::is_same_file(taken, &entry) && old.is_unchanged(proof) && !proof.has_lapsed();
+    let is_expected = |taken: &_| sys::is_same_file(taken, &entry) && old.is_unchanged() && !proof.has_lapsed();
     match new.anchor().publish_over(name, &is_expected) {
         Ok(Exchange::Done) => old_link.iter().for_each(backing::release),
         Ok(Exchange::NameChanged) => return Err(Refusal::Changed),

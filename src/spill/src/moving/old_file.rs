@@ -1,6 +1,5 @@
 //! The file that is to move: its name, and whether anything about it would be lost.
 
-use super::proof::Proof;
 use super::refusal::Refusal;
 use crate::Errno;
 use crate::format::{Spilled, Target, Usage};
@@ -82,13 +81,16 @@ impl OldFile {
     }
 
     /// Whether its size, times, owner, mode and attributes are still what they were.
-    pub fn is_unchanged(&self, proof: &Proof) -> bool {
+    pub fn is_unchanged(&self) -> bool {
+        let Ok(now) = fs::fstat(self.fd) else { return false };
         let shown = |it: &Stat| {
-            let access = proof.keeps_access_time().then_some((it.st_atime, it.st_atime_nsec));
-            let times = (access, it.st_mtime, it.st_mtime_nsec);
-            (it.st_nlink, it.st_mode, it.st_uid, it.st_gid, it.st_size, it.st_blocks, times)
+            (it.st_nlink, it.st_mode, it.st_uid, it.st_gid, it.st_size, it.st_blocks, it.st_mtime, it.st_mtime_nsec)
         };
-        fs::fstat(self.fd).is_ok_and(|now| shown(&self.stat) == shown(&now)) && !has_attributes(self.fd)
+        let accessed = |it: &Stat| (it.st_atime, it.st_atime_nsec);
+        shown(&self.stat) == shown(&now)
+            // On gVisor, the move's own copy changes the access time.
+            && (accessed(&self.stat) == accessed(&now) || sys::is_on_gvisor(self.fd.as_fd()))
+            && !has_attributes(self.fd)
     }
 }
 

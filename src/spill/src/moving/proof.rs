@@ -149,12 +149,6 @@ impl<'a> Proof<'a> {
         self.is_contested() && !sys::held_locks(self.old.as_fd()).is_ok_and(|held| held.lease)
     }
 
-    /// Whether reading through the temporary description is known to leave the access time alone. gVisor has no leases,
-    /// and ignores `O_NOATIME`, so there the move's own copy changes that time.
-    pub fn keeps_access_time(&self) -> bool {
-        self.is_leased
-    }
-
     /// Opens `new` once for each of the program's descriptions, with the same flags and offset. The first reuses the
     /// description of `new` itself if it is plain `O_RDWR`.
     pub fn open_like_program(&self, new: BorrowedFd) -> Result<Descriptions> {

@@ -150,7 +150,7 @@ fn count(own: &ShmFile, room: Room, limit: u64) -> Count {
         }
     }
     count.room = fs::fstatfs(own.fd).map_or(room, |space| room::of(&space));
-    if allocated > count.room.used() && sys::hides_holes(own.fd.as_fd()) {
+    if allocated > count.room.used() && sys::is_on_gvisor(own.fd.as_fd()) {
         // What the files claim beyond the space in use, `own` among them, must be holes.
         count.bytes = count.bytes.saturating_add(allocated - count.room.used());
     }

@@ -25,9 +25,9 @@ pub fn holes(file: &Stat) -> u64 {
     (file.st_size as u64).saturating_sub(allocated(file))
 }
 
-/// Whether the system reports a file's holes as allocated, as gVisor does. It also refuses to search a file for data.
-pub fn hides_holes(fd: BorrowedFd) -> bool {
-    // Linux finds no data this far out, and then leaves the file offset as it is.
+/// Whether a file is on gVisor's tmpfs, which reports holes as allocated and ignores `O_NOATIME`.
+pub fn is_on_gvisor(fd: BorrowedFd) -> bool {
+    // gVisor refuses to search a file for data. Linux finds none this far out, and leaves the file offset as it is.
     fs::seek(fd, SeekFrom::Data(i64::MAX as u64)) == Err(Errno::INVAL)
 }
 
