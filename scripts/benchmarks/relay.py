@@ -54,7 +54,7 @@ def relay(box: Box, field: list[Contender], command: Sequence[object], rounds: i
         runners = {each.name: Runner(box, each, command) for each in in_order(field, round_number)}
         for name, runner in runners.items():
             record(name, runner)
-        for turn in range(turns):
+        for turn in range(round_number * turns, (round_number + 1) * turns):
             for contender in in_order(field, turn):
                 runners[contender.name].begin_turn()
                 record(contender.name, runners[contender.name])
