@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import LIBRARY, PROGRAMS, ROOT, Missing, sandbox, selection, shared_machine, supplies
+from .output import written_to
 from .peer import Peer
 
 T = TypeVar("T")
@@ -154,16 +155,11 @@ class Box:
 
     def run(self, *command: object, timeout: float = 180, **options: Any) -> "subprocess.CompletedProcess[str]":
         """Runs a command to its end. A timeout fails the test."""
-        with (
-            tempfile.TemporaryFile("w+", errors="replace") as out,
-            tempfile.TemporaryFile("w+", errors="replace") as err,
-        ):
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             process = self.start(*command, stdout=out, stderr=err, **options)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout)
-            out.seek(0)
-            err.seek(0)
-            stdout, stderr = out.read(), err.read()
+            stdout, stderr = written_to(out), written_to(err)
         if process.returncode is None:
             process.kill()
             raise AssertionError(f"{command} still ran after {timeout} s\n{stdout[-4000:]}\n{stderr[-4000:]}")
@@ -182,7 +178,7 @@ class Box:
 
     def peer(self, env: Env | None = PRELOAD, before: tuple[object, ...] = (), **options: Any) -> Peer:
         """A process that makes calls on request. `before` is a command to run it under."""
-        log = tempfile.TemporaryFile("a+", errors="replace")
+        log = tempfile.TemporaryFile("a+b")
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         return Peer(self.start(*before, sys.executable, "-S", PROGRAMS / "peer.py", env=env, **pipes, **options), log)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from . import MIB, ROOT, NoGpu, nccl, selection, supplies
 from .box import MPI_WITHOUT_SSH, Box, Env
+from .output import written_to
 
 COLLECTIVES = ROOT / "target/release/collectives"
 COMMON: dict[str, object] = {
@@ -151,7 +152,7 @@ class Job:
         else:
             hosts = [{"NCCL_HOSTID": f"host{rank}"} if self.launch == "hosts" else {} for rank in range(self.ranks)]
             launches = [([*command, *meet], {**env, **host, "RANK": rank}) for rank, host in enumerate(hosts)]
-        with tempfile.TemporaryFile("a+", errors="replace") as log:
+        with tempfile.TemporaryFile("a+b") as log:
             processes = [box.start(*words, env=variables, stdout=log, stderr=log) for words, variables in launches]
             deadline = time.monotonic() + timeout
             while None in (codes := [process.poll() for process in processes]) and not any(codes):
@@ -161,9 +162,8 @@ class Job:
             for process in processes:
                 process.kill()
                 process.wait()
-            log.seek(0)
             deaths = "".join(f"\nrank killed by {signal.Signals(-code).name}" for code in codes if code and code < 0)
-            outcome = Outcome(all(code == 0 for code in codes), log.read() + deaths)
+            outcome = Outcome(all(code == 0 for code in codes), written_to(log) + deaths)
         assert outcome.passed or any(codes), f"{self} still ran after {timeout} s\n{outcome!r}"
         return outcome
 

@@ -5,11 +5,13 @@ import subprocess
 from collections.abc import Callable
 from typing import IO, Any
 
+from .output import written_to
+
 
 class Peer:
     """`peer.name(...)` runs that function of programs/peer.py, or else of `os`, in the other process."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", log: IO[str]) -> None:
+    def __init__(self, process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
         self.process, self._log = process, log
 
     def ask(self, name: str, *arguments: object, **options: object) -> None:
@@ -44,8 +46,7 @@ class Peer:
         return 0
 
     def stderr(self) -> str:
-        self._log.seek(0)
-        return self._log.read()
+        return written_to(self._log)
 
     def exit(self) -> None:
         assert self.process.stdin
